@@ -153,6 +153,12 @@ def total(body: Expr, *indices: Index) -> Expr:
         delta, index, other = sifting
         rest = Mul(number, *(factor for factor in factors if factor != delta))
         return total(rename(rest, {index: other}), *(i for i in indices if i != index))
+    for delta in filter(is_place_in_vector, factors):
+        place, axis = delta.args
+        if free(place) <= set(indices) and Mul(*(index.size for index in free(place))) == axis.size:
+            rest = replaced(body / delta, {place: axis})  # the sum meets each place of the vector once
+            if free(place).isdisjoint(free(rest)):
+                return total(rest, *(index for index in indices if index not in free(place)))
     used = [index for index in indices if _varies(body, [index])]
     count = Mul(*(index.size for index in indices if index not in used))
     inside = Mul(*(factor for factor in factors if _varies(factor, used)))

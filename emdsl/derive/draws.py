@@ -53,7 +53,8 @@ class Draws:
             expr = substitute(expr, array, lambda ref, drawn=drawn: drawn[(*ref.indices[:-1], DRAW, PLACE)])  # type: ignore[misc]
         at = {index: positions[leaders] for index, positions in self.places.items()}
         at |= {index: drawn[..., leaders] for index, drawn in self.classes.items() if index in free(expr)}
-        at |= {column: np.arange(1, self.size(column) + 1)[:, None, None] for column in columns_of(plates)}
+        grids = np.ix_(*(np.arange(1, self.size(column) + 1) for column in columns_of(plates)))
+        at |= {column: grid[..., None, None] for column, grid in zip(columns_of(plates), grids)}
         at |= {DRAW: np.arange(1, self.count + 1)[:, None], PLACE: leaders + 1}
         return tabulate(expr, axes, self.values, at)
 

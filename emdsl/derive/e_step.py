@@ -141,7 +141,8 @@ def eliminated(model: Model, joint: Joint, names: Names, shares_nodes: bool = Tr
 
 def _is_too_wide(model: Model, unknown: Continuous) -> bool:
     entries = model.known_size(unknown.axis.size) if unknown.axis else 1
-    return unknown.variable.is_once and unknown.is_real and (entries is None or entries > MOST_ONCE)
+    is_wide = unknown.variable.is_once and unknown.is_real and (entries is None or entries > MOST_ONCE)
+    return is_wide or bool(unknown.axes[1:])
 
 
 def _check_crossed(model: Model, joint: Joint) -> None:

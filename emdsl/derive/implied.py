@@ -70,7 +70,7 @@ def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
     (mean, covariance), tails = _given_parents(variable, axes), list[Expr]()
     for latent in reversed(model.latents):
         if not latent.states and holds(mean + covariance, latent.array):
-            if degree(mean, [latent.array]) > 1 or latent.axis and latent.axis == variable.axis:
+            if degree(mean, [latent.array]) > 1 or latent.second_axis or latent.axis and latent.axis == variable.axis:
                 raise NoFormula
             mean, covariance, *tail = _averaged(latent, mean, _transposed(mean, axes), covariance)
             tails += tail

@@ -1,9 +1,10 @@
 """What a log joint is made of: its terms, and the unknowns in them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from sympy import Expr
+from sympy import Expr, Mul, S
 
 from emdsl.algebra.indices import (
     free,
@@ -91,7 +92,23 @@ class Continuous:
 
     @property
     def axes(self) -> tuple[Index, ...]:
-        return (self.axis,) if self.axis else ()
+        return self.variable.axes if self.axis else ()
+
+    @property
+    def size(self) -> Expr:
+        return Mul(*(axis.size for axis in self.axes))
+
+    def place(self, positions: Sequence[Expr]) -> Expr:
+        """Returns an entry's place in the vector of them all, in which the last axis runs fastest."""
+        place = S.One
+        for axis, position in zip(self.axes, positions):
+            place = (place - 1) * axis.size + position
+        return place
+
+    def lettered(self, letter: str) -> tuple[Ref, tuple[Index, ...]]:
+        """Returns its entry, and its axes, with indices that are named after this letter."""
+        axes = tuple(Index(letter + "'" * at, axis.size) for at, axis in enumerate(self.axes))
+        return rename(self.entry, dict(zip(self.axes, axes))), axes
 
     @property
     def entry(self) -> Ref:
@@ -144,7 +161,7 @@ def _is_linked(model: Model, variable: Variable) -> bool:
 
 def plates_of_unknown(model: Model, variable: Variable) -> Plates:
     """Returns a variable's plates, with its columns if each of those can be eliminated by itself."""
-    may_part = variable.independent and not _is_linked(model, variable)
+    may_part = not variable.draw.axes and not _is_linked(model, variable)
     if variable.axis and may_part and all(_column_by_column(variable, child) for child in model.children(variable)):
         return *model.plates(variable), variable.axis
     return model.plates(variable)

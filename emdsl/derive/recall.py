@@ -58,13 +58,14 @@ class Recalled:
             return constant + Add(*(total(power, *latent.axes) for power in powers))
         residual = x - self.table(f"intercept of {name}", *latent.axes)
         for earlier in (other for other in self.continuous[: self.continuous.index(latent)] if other.is_real):
-            along = [Index("#j", axis.size) for axis in earlier.axes]
+            entry, along = earlier.lettered("#j")
             slope = self.table(f"slope of {name} on {earlier.array.name}", *latent.axes, *along)
-            residual -= total(slope * rename(earlier.entry, dict(zip(earlier.axes, along))), *along)
-        if latent.axis is None:
-            return constant - self.table(f"precision of {name}") * residual**2 / 2
-        other = Index("#i", latent.axis.size)
-        return constant - Form(residual, self.table(f"precision of {name}", latent.axis, other), latent.axis, other) / 2
+            residual -= total(slope * entry, *along)
+        _, others = latent.lettered("#i")
+        precision, axes = self.table(f"precision of {name}", *latent.axes, *others), (*latent.axes, *others)
+        if len(others) == 1:
+            return constant - Form(residual, precision, *axes) / 2
+        return constant - total(residual * precision * rename(residual, dict(zip(axes, others))), *axes) / 2
 
 
 def is_simplex(latent: Continuous) -> bool:

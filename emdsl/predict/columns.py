@@ -1,11 +1,15 @@
 """The columns of a prediction, under their names."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
+from emdsl.algebra.evaluate import Values, evaluate
+from emdsl.data.encoding.encoder import Levels
 from emdsl.derive.marginals import key as key_of
 from emdsl.fit.record import Record
+from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
 from emdsl.predict.conditioning import Marginals
 from emdsl.predict.fitted_model import FittedModel
@@ -40,18 +44,22 @@ def fitted_columns(record: Record, variable: Variable, means: np.ndarray, values
 def latent_columns(fitted: FittedModel, marginals: Marginals) -> Iterator[Named]:
     """Yields each continuous latent's mean and any deviation, and each class's likeliest value and its shares."""
     for latent in (*fitted.model.latents, *fitted.model.observed_classes):
-        yield from _of_class(marginals, fitted.record, latent) if latent.states else _of_continuous(marginals, latent)
+        if latent.states:
+            yield from _of_class(marginals, fitted.record, latent)
+            continue
+        names = entry_names(fitted.model, latent, fitted.known, fitted.record.levels)
+        yield from zip(names, marginals.means(latent))
+        if (deviations := marginals.deviations(latent)) is not None:
+            yield from zip((f"{name}_sd" for name in names), deviations)
 
 
-def entry_names(variable: Variable, count: int) -> list[str]:
-    return [f"{variable.name}_{number + 1}" for number in range(count)] if variable.axis else [variable.name]
-
-
-def _of_continuous(marginals: Marginals, variable: Variable) -> Iterator[Named]:
-    means = marginals.means(variable)
-    yield from zip(names := entry_names(variable, len(means)), means)
-    if (deviations := marginals.deviations(variable)) is not None:
-        yield from zip((f"{name}_sd" for name in names), deviations)
+def entry_names(model: Model, variable: Variable, known: Values, levels: Levels) -> list[str]:
+    """Names each entry by its numbers, or by the label that chooses it: w_1, s_Leeds, e_Leeds_2."""
+    axes = [[str(at + 1) for at in range(int(evaluate(axis.size, known)))] for axis in variable.axes]
+    for column in model.labelled_by(variable)[:1]:
+        labels = levels[column.name][0]
+        axes[0] = [*labels, *(f"{column.name}={number}" for number in axes[0][len(labels) :])]
+    return list(map("_".join, itertools.product([variable.name], *axes)))
 
 
 def _of_class(marginals: Marginals, record: Record, variable: Variable) -> Iterator[Named]:

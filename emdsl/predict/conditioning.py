@@ -51,12 +51,12 @@ class Marginals:
 
     def means(self, latent: Variable) -> np.ndarray:
         """Returns a continuous latent's means [entry, row]."""
-        return np.atleast_2d(self.tables[latent.name])
+        return self.tables[latent.name].reshape(-1, len(self.rows))
 
     def deviations(self, latent: Variable) -> np.ndarray | None:
         """Returns a continuous latent's deviations [entry, row], if the module tells them."""
         table = deviation(self.tables, latent.name)
-        return None if table is None else np.atleast_2d(table)
+        return None if table is None else table.reshape(-1, len(self.rows))
 
     @property
     def path(self) -> np.ndarray:

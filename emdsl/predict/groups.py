@@ -9,7 +9,6 @@ import numpy as np
 from sympy import Expr, Mul, S
 
 from emdsl.algebra.evaluate import Values, evaluate
-from emdsl.algebra.indices import rename
 from emdsl.algebra.nodes import Delta
 from emdsl.algebra.plates import columns_of
 from emdsl.algebra.symbols import ROW, TABLE, Array, Index
@@ -119,11 +118,14 @@ def moments_of(posterior: Posterior, plate: Recalled) -> tuple[np.ndarray, np.nd
         table = posterior.expect(Tensor(in_case * formula, (*axes, *values)), column, places=starts, extra=extra)
         return table if column else table[..., 0, :]
 
-    def about_centre(at: int, letter: str) -> tuple[Expr, Index]:
+    def about_centre(at: int, letter: str) -> tuple[Expr, tuple[Index, ...]]:
         """Returns an entry less its centre. A product of two far from zero would lose their covariance."""
-        latent = plate.continuous[at]
-        axis = Index(letter, latent.axis.size if latent.axis else 1)
-        return rename(latent.entry, dict.fromkeys(latent.axes, axis)) - _centre(at)[axis], axis
+        entry, axes = plate.continuous[at].lettered(letter)
+        return entry - _centre(at)[plate.continuous[at].place(axes)], axes
+
+    def product(first: int, second: int) -> np.ndarray:
+        (left, i), (right, j) = about_centre(first, "#i"), about_centre(second, "#j")
+        return mean(left * right, *i, *j, extra=centres).reshape(len(parts[first]), len(parts[second]), *shares.shape)
 
     shares, count = mean(S.One), len(plate.continuous)
     if not count:
@@ -131,10 +133,7 @@ def moments_of(posterior: Posterior, plate: Recalled) -> tuple[np.ndarray, np.nd
     parts = [mean(latent.entry, *latent.axes).reshape(-1, *shares.shape) for latent in plate.continuous]
     centres = {_centre(at): part.reshape(len(part), -1).sum(1) / shares.sum() for at, part in enumerate(parts)}
     means = np.concatenate(parts) / shares
-    products = [
-        [mean(left * right, i, j, extra=centres) for right, j in (about_centre(at, "#j") for at in range(count))]
-        for left, i in (about_centre(at, "#i") for at in range(count))
-    ]
+    products = [[product(first, second) for second in range(count)] for first in range(count)]
     gaps = (means.T - np.concatenate(list(centres.values()))).T
     covariances = np.concatenate([np.concatenate(row, 1) for row in products]) / shares - gaps[:, None] * gaps
     return shares, np.nan_to_num(means), np.nan_to_num(covariances, posinf=1e100)
@@ -147,5 +146,5 @@ def _centre(at: int) -> Array:
 def shapes_of(plate: Recalled, known: Values) -> tuple[tuple[int, ...], list[int]]:
     """Returns the sizes of a plate's classes and columns, and the number of entries of each other latent."""
     axes = (*(latent.index for latent in plate.classes), *(index for index in plate.plates if not index.is_unit))
-    lengths = [int(evaluate(latent.axis.size, known)) if latent.axis else 1 for latent in plate.continuous]
+    lengths = [int(evaluate(latent.size, known)) for latent in plate.continuous]
     return tuple(int(evaluate(axis.size, known)) for axis in axes), lengths

@@ -113,9 +113,12 @@ class Imputer:
         """Yields the completed rows. A value goes into its own column, or else into a new one, as a latent does."""
         filled, added, headings = Arrays(), Arrays(), list(chunk.parts[0])
         for variable in (*self.model.observed, *(self.model.latents if self.with_latents else ())):
-            values = np.array(list(map(chunk.spread, np.atleast_2d(drawn[variable.name]))))
+            lines = drawn[variable.name].reshape(-1, drawn[variable.name].shape[-1])
+            values = np.array(list(map(chunk.spread, lines)))
             positions = self._columns(variable)
-            written = as_written(variable, self.scenario, values, by_name=bool(variable.censoring and not positions))
+            written = as_written(
+                self.model, variable, self.scenario, values, by_name=bool(variable.censoring and not positions)
+            )
             filled |= zip((headings[at] for at in positions), written.values())
             added |= {} if positions else written
         for (part, its_filled, spacers), (_, its_added, _) in zip(chunk.by_part(filled), chunk.by_part(added)):

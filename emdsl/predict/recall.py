@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.special import betaln, gammaln
 
-from emdsl.algebra.evaluate import Values
+from emdsl.algebra.evaluate import Values, evaluate
+from emdsl.algebra.indices import refs
 from emdsl.algebra.symbols import TABLE
 from emdsl.data.groups.grouping import is_observed, labels_of
 from emdsl.derive.joint import Continuous
@@ -79,8 +80,11 @@ def supplied(plates: Sequence[Recalled], record: Record, known: Values, rows: Bl
         shares = kept["shares"][..., slot] if kept else shares
         if kept and lengths:
             means, covariances = kept["means"][..., slot], kept["covariances"][..., slot]
+        axes = {ref.array: ref.indices[:-1] for term in plate.terms() for ref in refs(term.body)}
         for name, table in _laws(plate, lengths, shares, means, covariances):
-            tables[plate.table(name).array.name] = np.ascontiguousarray(table)
+            array = plate.table(name).array
+            sizes = (int(evaluate(axis.size, known)) for axis in axes.get(array, ()))
+            tables[array.name] = np.ascontiguousarray(table).reshape(*sizes, -1)
     return tables
 
 
@@ -108,9 +112,8 @@ def _laws(
 
 
 def _leading(table: np.ndarray, *latents: Continuous) -> np.ndarray:
-    """Moves the last axes, one for each latent, to the front. That of a single number is dropped."""
-    table = np.moveaxis(table, range(-len(latents), 0), range(len(latents)))
-    return table[tuple(slice(None) if latent.axis else 0 for latent in latents)]
+    """Moves the last axes, one for each latent, to the front."""
+    return np.moveaxis(table, range(-len(latents), 0), range(len(latents)))
 
 
 def _normal(

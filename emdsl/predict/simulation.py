@@ -226,18 +226,20 @@ def _columns_of(model: Model, variable: Variable, scenario: Scenario, rows: Bloc
         return dict(zip(coded.sources, map(partial(_cells, variable), rows[SOURCES + variable.name], coded.levels)))
     if variable.ends:
         ends = [np.where(np.isinf(drawn[end.name]), np.nan, drawn[end.name]) for end in variable.ends]
-        return as_written(variable, scenario, np.array(ends))
-    return as_written(variable, scenario, np.atleast_2d(by_row(rows, drawn[variable.name], variable.held_by.of)))
+        return as_written(model, variable, scenario, np.array(ends))
+    return as_written(model, variable, scenario, by_row(rows, drawn[variable.name], variable.held_by.of))
 
 
-def as_written(variable: Variable, scenario: Scenario, lines: np.ndarray, by_name: bool = False) -> Arrays:
-    """Returns values [column, row] as a table has them. A latent's columns are always named `by_name`, after it."""
-    names = scenario.columns.get(variable.name, [])
+def as_written(
+    model: Model, variable: Variable, scenario: Scenario, lines: np.ndarray, by_name: bool = False
+) -> Arrays:
+    """Returns values [..., row] as a table has them. A latent's columns are always named `by_name`, after it."""
+    names, lines = scenario.columns.get(variable.name, []), lines.reshape(-1, lines.shape[-1])
     levels: Sequence[list[str] | None] = scenario.levels.get(variable.name) or [None] * len(lines)
     if coded := scenario.designs.get(variable.name):
         lines, names, levels = lines + [[bool(labels)] for labels in coded.levels], coded.sources, coded.levels
     if by_name or variable.kind == "latent":
-        names = entry_names(variable, len(lines))
+        names = entry_names(model, variable, model.known(scenario.sizes), scenario.levels)
     return dict(zip(names, map(partial(_cells, variable), lines, levels)))
 
 

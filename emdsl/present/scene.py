@@ -124,7 +124,7 @@ class Scene:
         return marginals.tables[self.latent.name] if self.latent else np.ones((1, len(marginals.rows)))
 
     def entry_names(self, latent: Variable) -> list[str]:
-        return entry_names(latent, latent.width(self.known))
+        return entry_names(self.model, latent, self.known, self.record.levels)
 
     def densities(self, variable: Variable, grid: np.ndarray) -> np.ndarray:
         """Returns each class's share of the density [class, point], where the model has no other column."""

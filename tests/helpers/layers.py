@@ -32,7 +32,7 @@ class Layers(Oracle):
 
     def shape(self, variable, rows):
         count = len(rows) if variable.unit == ROW else len(rows.per(variable.group).starts)
-        return (*([self.size(variable.axis.size)] if variable.axis else []), count)
+        return (*(self.size(axis.size) for axis in variable.axes), count)
 
     def unit(self, rows):
         shapes = {v: self.shape(v, rows) for v in self.model.latents}

@@ -94,6 +94,4 @@ def remark(sentence: str, *inserts: Insert) -> Remark:
 def listed(*unknowns: Continuous, at: Iterable[Expr] = ()) -> Listed:
     """Returns unknowns as a list in a sentence. `at` has what stands for each, if that is not its own entry."""
     entries = list(at) or [unknown.entry for unknown in unknowns]
-    return Listed(
-        tuple(Tensor(entry, (unknown.axis,) if unknown.axis else ()) for unknown, entry in zip(unknowns, entries))
-    )
+    return Listed(tuple(Tensor(entry, unknown.axes) for unknown, entry in zip(unknowns, entries)))

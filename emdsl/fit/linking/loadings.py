@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 from sympy import Add, Expr, Mul
 
-from emdsl.algebra.evaluate import Values, tabulate
+from emdsl.algebra.evaluate import Values, evaluate, tabulate
 from emdsl.algebra.indices import arrays, free, holds, rewrite, walk
 from emdsl.algebra.nodes import Over
 from emdsl.algebra.symbols import Index, Ref, ordered
@@ -25,7 +25,7 @@ def sign_changes(model: Model, known: Values) -> Iterator[tuple[Arrays, Arrays]]
         if latent.states or latent.array.low > -np.inf:
             continue
         partners = list(_partners(model, latent))
-        for at in range(latent.width(known)):
+        for at in range(int(evaluate(latent.axes[-1].size, known)) if latent.axis else 1):
             loadings, changes = Arrays(), _own_law(model, latent, at, known)
             for multiple, partner, is_loading in partners:
                 mask = _beside(model, multiple, latent, at, partner, known)
@@ -66,7 +66,7 @@ def _own_law(model: Model, latent: Variable, at: int, known: Values) -> Arrays:
     for param in (model.param(array.name) for array in latent.parents if array.role == "param"):
         if param.domain.is_real or param.domain.is_symmetric:
             shape = param.lengths(known)
-            along = [axis for axis, size in enumerate(param.shape) if latent.axis and size == latent.axis.size]
+            along = [axis for axis, size in enumerate(param.shape) if latent.axis and size == latent.axes[-1].size]
             on = [np.indices(shape)[axis] == at for axis in along]
             if param.domain.is_symmetric:
                 masks[param.name] = on[-2] ^ on[-1] if len(on) > 1 else np.zeros(shape, bool)
@@ -85,7 +85,7 @@ def _beside(model: Model, multiple: Expr, latent: Variable, at: int, partner: Re
             return Index(f"#{node.array.name}", count) + first - 1
         return node
 
-    places = [rewrite(place, any_state) for place in (*entry.indices[:-1], *partner.indices)]
+    places = [rewrite(place, any_state) for place in (*entry.indices[-2:-1], *partner.indices)]
     axes = ordered(index for place in (*places, multiple / entry) for index in free(place))
     tables = [tabulate(place, axes, known).astype(int).ravel() - 1 for place in places]
     meets = tabulate(multiple / entry, axes, known).ravel() != 0

@@ -101,7 +101,7 @@ class _Search:
         if self.is_adding and not self.is_blocked:
             self._add(matrix.body, self._sheared(variable, matrix.body) - matrix.body)
         for place in places:
-            change = substitute(self.move_of(draw.at(place)), variable.array, lambda ref: mean.at(ref.indices[0]))
+            change = substitute(self.move_of(draw.at(place)), variable.array, lambda ref: mean.at(ref.indices[-2]))
             self.is_blocked |= not self._takes_up(-mean.at(place), change)
 
     def _sheared(self, variable: Variable, covariance: Ref) -> Expr:
@@ -110,7 +110,7 @@ class _Search:
         sheared: Expr = covariance
         for place in covariance.indices[-2:]:
             move = self.move_of(variable.draw.at(place))
-            slope = derivative(move, [variable.array], lambda ref: Delta(ref.indices[0], other))
+            slope = derivative(move, [variable.array], lambda ref: Delta(ref.indices[-2], other))
             sheared += contract(slope * rename(sheared, {place: other}), other)
         return sheared
 

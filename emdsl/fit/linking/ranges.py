@@ -160,7 +160,7 @@ class Ranges:
         """Returns a value for every array, with any state for a discrete unknown and one half for a continuous one."""
         values = {**self.known, **{param.array: params[param.name] for param in self.model.params}}
         for variable in self.model.variables:
-            columns = [variable.width(self.known)] if variable.axis else []
+            columns = [int(evaluate(axis.size, self.known)) for axis in variable.axes]
             cells = rows.cells.get(variable.name, np.full((*columns, len(rows)), np.nan))
             if variable.states:
                 first, count = variable.states

@@ -31,6 +31,7 @@ from emdsl.language.syntax import tree
 from emdsl.language.syntax.parser import parse_expression, parse_model
 
 MAX_READINGS = 5
+TWO_AXES = "Write {}[i in {}, {}] ~ MvNormal(...), with diag(v) for independent entries; or a latent for each column."
 
 
 def check_model(name: str, source: Source, settings: Mapping[str, str], nesting: Nesting = ()) -> Model:
@@ -269,22 +270,23 @@ class _Checker:
 
     def _variable(self, statement: tree.Variable) -> None:
         name, scope = statement.name, self.scope
-        if len(statement.axes) > 1:
-            raise ModelError(statement.axes[1].size.span, "a variable has at most one axis: its columns")
+        _check_axes(statement)
         axis, letter = None, None
-        for declared in statement.axes:
+        for declared in statement.axes[:1]:
             size, letter = expressions.size(declared.size, scope), declared.index
             axis = self.plates.setdefault(size, Index(letter.text, size) if letter else laws.index_over(size))
             if sum(other.name == axis.name for other in self.plates.values()) > 1:
                 axis = self.plates[size] = axis.fresh(self.plates.values())
-        shape = (axis.size,) if axis else ()
+        shape = (*([axis.size] if axis else []), *(expressions.size(last.size, scope) for last in statement.axes[1:]))
+        event = shape[bool(letter) :]
+        second_axis = Index("c", shape[1]).fresh(self.plates.values()) if shape[1:] else None
 
         law, censoring, levels = None, None, expressions.size(statement.levels, scope) if statement.levels else None
         if statement.law:
             with scope.local({letter.text: Tensor(axis)} if letter else {}):
-                law = calls.law(statement.law, scope, () if letter else shape)
+                law = calls.law(statement.law, scope, event)
             law, censoring = wrappers.uncensored(law, statement)
-            _check_event(statement, law, () if letter else shape)
+            _check_event(statement, law, event)
             levels = label_count(law, scope.variables)
         if isinstance(law, laws.Point) and statement.kind == "latent":  # known once its parents are
             scope.declare(name, Tensor(law["v"].body, (axis,) if axis else ()))
@@ -303,6 +305,7 @@ class _Checker:
             tuple((first.text, last.text if last else None) for first, last in statement.columns),
             censoring,
             statement.is_once,
+            second_axis,
         )
         wrappers.check_parents(variable, scope)
         scope.variables[variable.array] = variable
@@ -321,8 +324,22 @@ class _Checker:
             raise ModelError(span, f"[{sizes}] is past the limit of {limits.MAX_ENTRIES:,} entries and 8 axes")
 
 
+def _check_axes(statement: tree.Variable) -> None:
+    name, (first, second, *more) = statement.name.text, (*statement.axes, None, None)
+    if first and second and statement.kind != "latent":
+        raise ModelError(
+            second.size.span, "a variable has at most one axis: its columns", "Only a latent may have two."
+        )
+    if first and second and (any(more) or second.index or not first.index):
+        cause = "a latent has at most two axes: it is independent along the first, and drawn together along the second"
+        raise ModelError(second.size.span, cause, TWO_AXES.format(name, first.size.span.text, second.size.span.text))
+
+
 def _check_event(statement: tree.Variable, law: Law, shape: tuple[Expr, ...]) -> None:
     name = statement.name.text
+    if statement.axes[1:] and not all(isinstance(branch, laws.MvNormal) for branch in law.branches):
+        fix = TWO_AXES.format(name, *(axis.size.span.text for axis in statement.axes))
+        raise ModelError(law.span, f"a latent with two axes must be MvNormal, and {name} is {law.name}", fix)
     if isinstance(law, laws.Markov) and (statement.kind != "latent" or statement.axes):
         raise ModelError(law.span, "Markov is the law of one latent state", f"Write latent {name} ~ Markov(...).")
     if isinstance(law, laws.Markov | laws.Evolving) and statement.is_once:

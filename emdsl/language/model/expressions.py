@@ -304,7 +304,7 @@ def _previous(node: tree.Call, scope: Scope) -> Tensor:
 def _foreseen(statement: tree.Variable, scope: Scope) -> Tensor:
     scope.has_looked_ahead = True
     known = next((variable for variable in scope.foreseen.values() if variable.name == statement.name.text), None)
-    shape = tuple(size(axis.size, scope) for axis in statement.axes[:1])
+    shape = tuple(size(axis.size, scope) for axis in statement.axes)
     return scope.whole(known.array, shape, known.held_by) if known else scope.whole(UNFORESEEN, shape, ROW)
 
 

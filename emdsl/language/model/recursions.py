@@ -152,13 +152,19 @@ class _Drawing:
 
     def sampler(self, target: Target, moving: Collection[Array] = ()) -> Sampler:
         """Returns a sampler of whole rows. Independent columns are drawn as one long line of cells."""
-        axis, columns, count = target.variable.axis, target.columns, target.kept.shape[-1]
+        axis, count = target.variable.axis, target.kept.shape[-1]
         if axis is None or not target.variable.independent:
             return target.law.sampler(self.reader(target, target.at, moving), self.rng)
+        shape, columns = target.kept.shape[:-1], len(target.kept)
         at = {index: np.tile(line, columns) for index, line in target.at.items()}
         at[axis] = np.repeat(np.arange(columns) + 1, count)
         of_cells, starts = target.law.sampler(self.reader(target, at, moving), self.rng), np.arange(columns) * count
-        return lambda places: of_cells(np.add.outer(starts, places).ravel()).reshape(columns, *np.shape(places))
+
+        def of_rows(places: Places) -> np.ndarray:
+            draws = of_cells(np.add.outer(starts, places).ravel()).reshape(-1, columns, np.size(places))
+            return draws.swapaxes(0, 1).reshape(*shape, *np.shape(places))
+
+        return of_rows
 
     def step(self, target: Target, moving: Collection[Array] = ()) -> Callable[[Places, bool], None]:
         """Returns a function that draws some places and stores them. It is told whether any may have a kept value."""

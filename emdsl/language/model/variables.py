@@ -1,5 +1,6 @@
 """A variable of the checked model, and the labels that its law can draw."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,6 +30,7 @@ class Variable:
     columns: tuple[tuple[str, str | None], ...] = ()
     censoring: Censoring | None = None  # how it is recorded; `law` is the law of its true value
     is_once: bool = False  # for the whole table
+    second_axis: Index | None = None  # of a latent e[i in N, 2], along which each e[i] is drawn as one vector
 
     @property
     def name(self) -> str:
@@ -93,11 +95,11 @@ class Variable:
 
     @property
     def axes(self) -> tuple[Index, ...]:
-        return (self.axis,) if self.axis else ()
+        return tuple(filter(None, (self.axis, self.second_axis)))
 
     def width(self, known: Values) -> int:
         """Returns the number of entries in one of its values."""
-        return int(evaluate(self.axis.size, known)) if self.axis else 1
+        return math.prod(int(evaluate(axis.size, known)) for axis in self.axes)
 
     def column_count(self, known: Values) -> int:
         """Returns the number of columns that it is read from. An interval has one for each end."""
@@ -115,7 +117,7 @@ class Variable:
     @property
     def draw(self) -> Tensor:
         """The tensor that its law is a density of."""
-        return Tensor(self.entry, () if self.independent else self.axes)
+        return Tensor(self.entry, self.axes[self.independent :])
 
     @property
     def states(self) -> tuple[int, Expr] | None:

@@ -112,13 +112,14 @@ class Blocks(Gaussian):
     def lesson(self, is_last: bool) -> Iterator[Line]:
         stack, precision, shift, variance = self.stack, self.precision, self.shift, self.variance
         means = self.mean_definitions
-        hidden, stacked = listed(*stack.unknowns), ", stacked into one vector" if len(stack.unknowns) > 1 else ""
+        hidden, stacked = listed(*stack.unknowns), ", stacked into one vector" if stack.unknowns[1:] else ""
         yield remark("Collect the terms of the log joint that hold {}. The rest is constant in it:", hidden)
         yield LogPosterior(hidden, self.quadratic, self.scale)
         yield remark(
             f"This is quadratic in {{}}{stacked}, as the log of a normal density is. So the posterior is normal.",
             hidden,
         )
+        yield from stack.layout()
         if self.patterns:
             yield MissingCells(
                 unknowns=stack.unknowns,
@@ -197,7 +198,7 @@ def _missing_cells(stack: Stack, names: Names) -> tuple[Patterns | None, Expr]:
             cells = names.array(f"lacks_{variable.name}", "posterior", Look("u"), True)
             is_hidden = cells[(*variable.entry.indices[:-1], PATTERNS)]
             lacks.append((variable.array, is_hidden))
-        parts.append(contract(stack.seed(*stack.axes[:1])(unknown.entry) * is_hidden, *filter(None, [unknown.axis])))
+        parts.append(contract(stack.seed(*stack.axes[:1])(unknown.entry) * is_hidden, *unknown.axes))
     return (Patterns(index=PATTERNS, lacks=tuple(lacks)), Add(*parts)) if lacks else (None, S.One)
 
 
@@ -211,15 +212,13 @@ def _inverted(precision: Ref, is_hidden: Expr, axes: tuple[Index, ...]) -> tuple
 
 
 def _means(stack: Stack, mean: Expr, names: Names, outer: list[Stack]) -> list[Definition]:
-    """Defines the mean of the whole stack, if it has several unknowns, and then the mean of each."""
+    """Defines the mean of the whole stack, if it has several unknowns or axes, and then the mean of each."""
     i, definitions = stack.axes[:1], []
-    if len(stack.unknowns) > 1:
+    if stack.unknowns[1:] or stack.unknowns[0].axes[1:]:
         definitions.append(names.define(f"mean_{stack.name}", Look("m"), mean, (*i, unit_of(stack.unknowns[0].plates))))
         mean = definitions[0].ref
     for unknown in stack.unknowns:
         value = stack.part(unknown, mean) + _known(unknown, unknown.entry)
-        name = unknown.array.name
-        definitions.append(
-            names.define(f"E_{name}", Look(name, accent="bar" if outer else "hat"), value, unknown.entry.indices)
-        )
+        look = Look(unknown.array.name, accent="bar" if outer else "hat")
+        definitions.append(names.define(f"E_{look.letter}", look, value, unknown.entry.indices, is_symmetric=False))
     return definitions

@@ -4,6 +4,7 @@ Its precision is minus the second derivative of the log joint. Where that matrix
 solved, and each subclass has one pattern: a block for each row or group, blocks along a series, or any sparse matrix.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -38,7 +39,7 @@ class Gaussian(Elimination):
     def draw(self, draws: Draws) -> None:
         means = self.normal_law.means
         for stack, entries in self.deviations(draws).items():
-            lengths = [draws.size(unknown.axis) if unknown.axis else 1 for unknown in stack.unknowns]
+            lengths = [math.prod(map(draws.size, unknown.axes)) for unknown in stack.unknowns]
             for unknown, part in zip(stack.unknowns, np.split(entries, np.cumsum(lengths))):
                 mean = draws.table(means[unknown], unknown.axes, unknown.plates)
                 draws.keep(unknown.array, unknown.plates, mean + part.reshape(mean.shape))

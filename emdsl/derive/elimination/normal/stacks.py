@@ -1,6 +1,6 @@
 """Real unknowns as vectors, and their normal posterior: all that the mean of a quadratic needs."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from emdsl.algebra.plates import is_place
 from emdsl.algebra.symbols import LONG, Array, Index, Look, Ref, lag_of
 from emdsl.derive.definitions import Definition, Names
 from emdsl.derive.elimination.protocol import Expectand, Hidden, NoClosedForm, Spread
+from emdsl.derive.elimination.remarks import Remark, remark
 from emdsl.derive.joint import Continuous, Term
 from emdsl.language.model.ir import Model
 
@@ -33,7 +34,7 @@ class Stack:
             index.name for index in all_indices(*(term.body for term in terms), *(u.entry for u in unknowns), *beside)
         }
         letters = [letter for letter in "ijuvst" if letter not in taken] + ["i1", "i2"]
-        size, of = Add(*map(_size, unknowns)), LONG if any(unknown.is_long for unknown in unknowns) else ""
+        size, of = Add(*(u.size for u in unknowns)), LONG if any(u.is_long for u in unknowns) else ""
         return cls(tuple(unknowns), tuple(Index(letter, size, of=of) for letter in letters[:2]))
 
     @cached_property
@@ -51,7 +52,7 @@ class Stack:
             if lag_of(ref) != self.lag:
                 return S.Zero
             *before, unknown = self.unknowns[: self.arrays.index(ref.array) + 1]
-            return Delta(Add(*map(_size, before)) + (ref.indices[0] if unknown.axis else 1), axis[0]) if axis else S.One
+            return Delta(Add(*(u.size for u in before)) + unknown.place(ref.indices), axis[0]) if axis else S.One
 
         return of
 
@@ -65,25 +66,28 @@ class Stack:
             return -curvature(slope, other.arrays, other.seed(other.axes[1]), self.axes[0], other.axes[1])
         return -other.slope(slope, *other.axes[1:])
 
+    def layout(self) -> Iterator[Remark]:
+        """Tells the lesson where the entries of an unknown with two axes lie."""
+        for u in (unknown for unknown in self.unknowns if unknown.axes[1:]):
+            place = self.seed(self.axes[0])(u.entry).args[0]
+            yield remark("Taken as one long vector, they have {} at place {}.", u.entry, place)
+
     def part(self, unknown: Continuous, vector: Expr) -> Expr:
         """Returns an unknown's entry of a vector along the first axis."""
         return contract(self.seed(*self.axes[:1])(unknown.entry) * vector, *self.axes[:1])
 
     def stacked(self, values: Mapping[Continuous, Expr], axis: Index) -> Expr:
         """Returns the vector that has each unknown's value at all of that unknown's places."""
-        places = {u: total(self.seed(axis)(u.entry), *filter(None, [u.axis])) for u in self.unknowns}
+        places = {u: total(self.seed(axis)(u.entry), *u.axes) for u in self.unknowns}
         return Add(*(places[unknown] * value for unknown, value in values.items()))
 
     def unstacked(self, vector: Ref, names: Names) -> list[Definition]:
         """Defines the mean of each unknown, from that of the stack."""
+        looks = {unknown: Look(unknown.array.name, accent="hat") for unknown in self.unknowns}
         return [
-            names.define(f"E_{u.array.name}", Look(u.array.name, accent="hat"), self.part(u, vector), u.entry.indices)
-            for u in self.unknowns
+            names.define(f"E_{look.letter}", look, self.part(u, vector), u.entry.indices, is_symmetric=False)
+            for u, look in looks.items()
         ]
-
-
-def _size(unknown: Continuous) -> Expr:
-    return unknown.axis.size if unknown.axis else S.One
 
 
 @dataclass(frozen=True)
@@ -203,4 +207,5 @@ def further_out(model: Model, stack: Stack, terms: list[Term]) -> list[Stack]:
 
 def moved_by(other: Stack, gain: Ref) -> Expr:
     (unknown,), along = other.unknowns, other.axes[1:]
-    return total(gain * rename(unknown.entry, dict(zip(unknown.entry.indices, along))), *along)
+    entry, axes = unknown.lettered("".join(axis.name for axis in along))
+    return total(rename(gain, dict.fromkeys(along, unknown.place(axes))) * entry, *axes)

@@ -68,7 +68,7 @@ class _EStep:
         ]
         yield together(say(f"We find the posterior of the hidden values at {{}}.{order}", self.show(THETA_OLD)), *parts)
         for at, step in enumerate(steps):
-            hidden = [outcome(c).args[0] for c in step.classes] + [whole(u.entry, u.axis) for u in step.means]
+            hidden = [outcome(c).args[0] for c in step.classes] + [whole(u.entry, *u.axes) for u in step.means]
             is_chain = step is self.e_step.in_time
             how = " by recursions along the chain" if is_chain else ""
             question = f"E-step: find the posterior of {{}}{how}, at the current values {{}}."
@@ -171,7 +171,7 @@ class _EStep:
         hidden = [whole(item.body, *item.axes) for item in line.hidden.items]
         value = old(forms.under_one_sum(self.posteriors.plain(line.terms))) * line.scale
         others = (u for u in self.derivation.joint.continuous if not holds(Tuple(*hidden), u.array))
-        scales = [whole(u.entry, u.axis) for u in others if holds(line.terms * line.scale, u.array)]
+        scales = [whole(u.entry, *u.axes) for u in others if holds(line.terms * line.scale, u.array)]
         seen = self._seen(unit_of(ordered(free(hidden[0]))))
         posterior = Probability.of(hidden, *scales, *self._given(value), seen, THETA_OLD)
         yield from self.writer.numbered(line, *self.writer.by_case(equal(Log(posterior), value, up_to=hidden[0])))

@@ -54,7 +54,7 @@ def setting(writer: Writer) -> Iterator[Block]:
 
 def all_of(variable: Variable) -> Expr:
     """Returns the vector of a variable's entries in one row or group."""
-    return whole(variable.entry, variable.axis)
+    return whole(variable.entry, *variable.axes)
 
 
 def _at_unit(variable: Variable, expr: Expr) -> Expr:
