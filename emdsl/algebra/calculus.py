@@ -9,7 +9,18 @@ import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import all_indices, array_set, free, opened, rebuild, rename, total
+from emdsl.algebra.indices import (
+    all_indices,
+    array_set,
+    free,
+    is_place_in_vector,
+    opened,
+    rebuild,
+    rename,
+    total,
+    unnest,
+    walk,
+)
 from emdsl.algebra.nodes import (
     Binder,
     Delta,
@@ -92,11 +103,22 @@ def contract(body: Expr, *indices: Index) -> Expr:
 def _total(product: Expr, indices: Sequence[Index]) -> Expr:
     """Sums a product. A list that is zero at all but one place, as a derivative by an item is, acts as a delta."""
     for factor in Mul.make_args(product):
+        if isinstance(factor, Over | Masked | Pick) and (along := [i for i in indices if i in _under_deltas(factor)]):
+            inner = _summed_inside(factor, product / factor, along)
+            return contract(inner, *(index for index in indices if index not in along))
         if isinstance(factor, Pick) and (index := factor.args[0]) in indices:
             places = [place for place, item in enumerate(factor.args[1:], 1) if item != 0]
             if len(places) == 1:
                 return contract(rename(product, {index: places[0]}), *(i for i in indices if i != index))
     return total(product, *indices)
+
+
+def _summed_inside(node: Expr, beside: Expr, indices: Sequence[Index]) -> Expr:
+    """Sums a node times what stands beside it, by taking both inside the node, where its unit vectors are."""
+    if isinstance(node, Over):
+        bound, body = unnest(node, all_indices(beside, *indices))
+        return contract(contract(beside * body, *indices), *bound)
+    return node.func(node.args[0], *(contract(beside * item, *indices) for item in node.args[1:]))
 
 
 def _free_deltas(expr: Expr, indices: Sequence[Index]) -> Expr:
@@ -111,7 +133,10 @@ def _free_deltas(expr: Expr, indices: Sequence[Index]) -> Expr:
 
 @remembered
 def _under_deltas(expr: Expr) -> frozenset[Index]:
-    """Returns the indices of the deltas that multiplying out would reach."""
+    """Returns the indices of the deltas that multiplying out would reach. A long unit vector is sought further in."""
+    if isinstance(expr, Over | Masked | Pick):
+        long = (node.args[1] for node in walk(expr) if is_place_in_vector(node))
+        return frozenset().union(*map(_under_deltas, expr.args)).intersection(long, free(expr))
     if isinstance(expr, Add | Mul):
         return frozenset().union(*map(_under_deltas, expr.args))
     return free(expr) if isinstance(expr, Delta) else frozenset()

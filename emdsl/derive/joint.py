@@ -78,7 +78,7 @@ class Continuous:
     @classmethod
     def of(cls, model: Model, variable: Variable) -> "Continuous":
         array = replace(variable.array, role="latent")
-        plates, is_long = plates_of_unknown(model, variable), bool(model.labelled_by(variable) or variable.axes[1:])
+        plates, is_long = plates_of_unknown(model, variable), _is_long(model, variable)
         return cls(variable, array, plates, is_linked=_is_linked(model, variable), is_long=is_long)
 
     @property
@@ -159,10 +159,18 @@ def _is_linked(model: Model, variable: Variable) -> bool:
     return variable.is_chain or model.is_crossed and variable.unit != ROW
 
 
+def _is_long(model: Model, variable: Variable) -> bool:
+    return bool(model.labelled_by(variable) or variable.second_axis)
+
+
 def plates_of_unknown(model: Model, variable: Variable) -> Plates:
     """Returns a variable's plates, with its columns if each of those can be eliminated by itself."""
     may_part = not variable.draw.axes and not _is_linked(model, variable)
-    if variable.axis and may_part and all(_column_by_column(variable, child) for child in model.children(variable)):
+    parts = (
+        _column_by_column(variable, child) and not (variable.unit != child.unit and _is_long(model, child))
+        for child in model.children(variable)
+    )
+    if variable.axis and may_part and all(parts):
         return *model.plates(variable), variable.axis
     return model.plates(variable)
 

@@ -20,7 +20,8 @@ STENCIL = {-2: 1 / 12, -1: -8 / 12, 1: 8 / 12, 2: -1 / 12}
 
 
 def is_layered(model):
-    return bool(model.group_columns[1:] or model.has_once or model.evolving or model.looked_back_at)
+    has_two_axes = any(latent.second_axis for latent in model.latents)
+    return bool(model.group_columns[1:] or model.has_once or model.evolving or model.looked_back_at or has_two_axes)
 
 
 class Layers(Oracle):

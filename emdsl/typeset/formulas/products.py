@@ -75,7 +75,8 @@ def matrix_product(show: Show, factors: list[Expr], row: Axis, column: Axis, inn
         operand = _next(waiting, at, column)
         waiting.remove(operand)
         onward = next(iter(operand.ends - {at}), None)
-        if not (operand.is_matrix and isinstance(operand.value, Delta) and len(factors) > 1):  # I A is A
+        is_identity = isinstance(operand.value, Delta) and set(operand.value.args) == operand.ends
+        if not (is_identity and len(factors) > 1):  # I A is A
             parts.append(show(operand.value, at, onward))
         at = onward
     if is_trace:
