@@ -27,6 +27,7 @@ import emdsl
 TIMES = 10
 SLOW = 5  # seconds, for a job of the usual size
 SLACK = 1.5  # times the growth of the work that is needed
+TICK = 0.01  # seconds, below which the clock tells little
 NOTICED = 1  # seconds, below which growth does not matter
 
 
@@ -159,9 +160,12 @@ def line_of(run: Callable, command: Command, cases: dict[str, Case], limit: int)
         except OutOfTime:
             seconds, sign = limit, ">"
         except emdsl.Error as error:
-            return "".join([*cells, f"  refused: {str(error).splitlines()[0][:100]}"])
+            cells.append(f"{axis:>9} refused: {str(error).splitlines()[0][:60]}")
+            if usual is None:
+                break
+            continue
         if usual is None:
-            usual = seconds
+            usual = max(seconds, TICK)
             cells.append(f"{f'{sign}{seconds:.2f}':>7} {'!' if seconds > SLOW else ' '}")
             if sign:
                 break
