@@ -159,8 +159,8 @@ def line_of(run: Callable, command: Command, cases: dict[str, Case], limit: int)
             seconds, sign = run(command, case, limit), ""
         except OutOfTime:
             seconds, sign = limit, ">"
-        except emdsl.Error as error:
-            cells.append(f"{axis:>9} refused: {str(error).splitlines()[0][:60]}")
+        except Exception as error:
+            cells.append(f"{axis:>9} {type(error).__name__}: {str(error)[:60]!r}")
             if usual is None:
                 break
             continue
