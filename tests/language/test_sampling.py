@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import emdsl
 from emdsl.algebra.symbols import ROW
 from emdsl.errors import FitError, Source
 from emdsl.language.model import recursions
@@ -184,3 +185,16 @@ def test_a_built_in_laws_generator_and_mean_agree_with_its_density(distribution)
     for point in np.quantile(y, [[0.2], [0.8]], method="inverted_cdf"):
         below, _ = law.tails(point, point, {}, at, None)
         assert below == pytest.approx(np.mean(y < point) + np.mean(y == point) / 2, abs=0.03)
+
+
+@pytest.mark.parametrize("cdf", ["1 / (1 + exp(m - x))", "exp(x - m) / (1 + exp(x - m))"])
+def test_a_users_law_is_drawn_by_its_cdf_where_every_row_has_its_own_arguments(cdf):
+    model = emdsl.parse(f"""
+        distribution Mine(x | m) on real
+            logpdf m - x - 2 * log(1 + exp(m - x))
+            cdf {cdf}
+        param b : real
+        data t
+        observed y ~ Mine(b * t)""")
+    t = np.linspace(-30, 30, 3000)
+    assert stats.kstest(model.sample({"b": 2}, data={"t": t})["y"] - 2 * t, "logistic").pvalue > 0.01

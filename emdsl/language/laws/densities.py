@@ -19,7 +19,7 @@ from emdsl.algebra.nodes import Masked, Require
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.errors import Span
-from emdsl.language.laws.grids import as_function, mass
+from emdsl.language.laws.grids import as_function, crossing, mass
 from emdsl.language.laws.integrals import interval_log_masses, interval_means
 from emdsl.language.laws.law import (
     Ends,
@@ -102,15 +102,29 @@ class Distribution:
         `kept` is [3, draw]: the bounds of a truncation, and the log of the probability between them.
         """
         sets, which = np.unique([*arguments, *kept], axis=1, return_inverse=True)
+        has_many = sets.shape[1] >= 200
+        if has_many and not kept[2].any() and (solved := self._solved(rng, arguments)) is not None:
+            return solved
         order = np.argsort(which, kind="stable")
         places_of = np.split(order, np.flatnonzero(np.diff(which[order])) + 1)
-        cells = 20_000 if sets.shape[1] < 200 else 1000
+        cells = 1000 if has_many else 20_000
         draws, step = np.empty(len(which)), GRID_POINTS // cells
         for start in range(0, sets.shape[1], step):
             edges, totals = self._cumulative(sets[:, start : start + step], cells)
             for places, points, below in zip(places_of[start : start + step], edges.T, totals.T):
                 draws[places] = np.interp(rng.random(len(places)) * below[-1], below, points)
         return np.floor(draws) if self.support.whole else draws
+
+    @np.errstate(all="ignore")
+    def _solved(self, rng: Rng, arguments: list[np.ndarray]) -> np.ndarray | None:
+        """Draws by solving for the cdf's formula, which spares a grid for each draw. None if that does not work."""
+        if self.cdf is None or self.support.whole:
+            return None
+        known = {**self.consts} | {formal.symbol.array: line for formal, line in zip(self.formals, arguments)}
+        cdf, chances = as_function(self.cdf, self.x.symbol.array, known), rng.random(len(arguments[0]))
+        low, high = (evaluate(end, known) + 0 * chances for end in (self.support.low, self.support.high))
+        draws = crossing(cdf, chances, low, high)
+        return draws if (np.abs(cdf(draws) - chances) < 1e-8).all() else None
 
     def _cumulative(self, sets: np.ndarray, cells: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns the edges of a grid's cells and the probability below each, as [edge, set]."""

@@ -53,6 +53,16 @@ def mass(log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool
         return edges, np.where(inside, np.exp(log_density(x)) * widths, 0.0)
 
 
+def crossing(rising: LogDensity, levels: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Returns the point of each support at which a rising function reaches its level, by bisection."""
+    u, step = np.zeros(len(levels)), 115.0
+    for _ in range(HALVINGS):
+        heights = rising(from_line(u, low, high)[0])
+        is_short = np.where(np.isnan(heights), u < 0, heights < levels)  # a formula may overflow far out
+        u, step = u + np.where(is_short, step, -step), step / 2
+    return from_line(u, low, high)[0]
+
+
 def _thresholds(log_density: LogDensity, low: np.ndarray, high: np.ndarray) -> Iterator[np.ndarray]:
     """Yields the ends of the support, moved in to where the density stops short, since it may have a spike there."""
     x = from_line(np.linspace(-30, 30, 121)[:, None], low, high)[0]

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from emdsl.numerics.interpolation import interpolated
 from emdsl.numerics.intervals import INTERVALS_AT_A_TIME, Measure, different_columns, integrated
 
 FAR, FAR_COUNT = 1e100, 2.0**48  # an integral that still grows out here has no limit
@@ -12,18 +13,20 @@ FAR, FAR_COUNT = 1e100, 2.0**48  # an integral that still grows out here has no 
 
 def interval_means(measure: Measure, table: np.ndarray) -> np.ndarray:
     """Returns a mean for each column of `table`, which holds an interval's two ends and then the law's arguments."""
-    return _in_parts(partial(_means, measure), table, INTERVALS_AT_A_TIME)
+    different, which = different_columns(table)
+    means = partial(_in_parts, partial(_means, measure), INTERVALS_AT_A_TIME)
+    return (means(different) if measure.is_whole else interpolated(means, different))[which]
 
 
 def interval_log_masses(measure: Measure, table: np.ndarray) -> np.ndarray:
     """Returns the log of each interval's probability. Unlike a fit, it keeps no nodes for derivatives."""
-    return _in_parts(lambda part: measure.sums(part)[0], table, INTERVALS_AT_A_TIME * (100 if measure.tails else 1))
-
-
-def _in_parts(function: Callable[[np.ndarray], np.ndarray], table: np.ndarray, most: int) -> np.ndarray:
     different, which = different_columns(table)
-    parts = np.split(different, range(most, different.shape[1], most), axis=1)
-    return np.concatenate(list(map(function, parts)))[which]
+    most = INTERVALS_AT_A_TIME * (100 if measure.tails else 1)
+    return _in_parts(lambda part: measure.sums(part)[0], most, different)[which]
+
+
+def _in_parts(function: Callable[[np.ndarray], np.ndarray], most: int, table: np.ndarray) -> np.ndarray:
+    return np.concatenate([function(part) for part in np.split(table, range(most, table.shape[1], most), axis=1)])
 
 
 def _means(measure: Measure, table: np.ndarray) -> np.ndarray:
