@@ -13,12 +13,14 @@ from emdsl.fit.search.driver import Settings
 from emdsl.fit.search.textbook import distant_start
 from emdsl.predict.impossible import SUSPECT
 from emdsl.rows.backend import Params
+from emdsl.rows.blocks import PER
 
-MAX_NUMBERS = 600_000  # that a pass handles. The curves of a page take thousands of passes
+MAX_NUMBERS = 600_000  # that a plain pass handles. The curves of a page take thousands of passes
+MAX_CROSSED = 300  # levels beside those of the largest grouping. A pass takes as long as their cube
 FEWEST_ROWS = 500
 TOL = 1e-6
 ROUND = 50  # iterations between looks at the work done
-WORK = 4e9  # nanoseconds, after which the run is cut short
+WORK = 2e9  # nanoseconds, after which the run is cut short
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,11 +39,16 @@ class Ascent:
         return self.problem.at(self.iterates[iteration])
 
 
-def affordable(problem: Problem, seed: int) -> Problem:
+def affordable(problem: Problem, seed: int, is_crossed: bool) -> Problem:
     """Returns the problem with its rows in memory: all of them, or a sample."""
     program = problem.program
-    count = max(FEWEST_ROWS, MAX_NUMBERS // (program.width + program.columns))
-    return problem.on(problem.sample(count, seed))
+    count = round(MAX_NUMBERS / program.integration.cost / (program.width + program.columns))
+    sample = problem.sample(max(FEWEST_ROWS, count), seed)
+    if is_crossed:
+        counts = sorted(len(np.unique(codes)) for name, codes in sample.rows.cells.items() if name.startswith(PER))
+        share = min(1, MAX_CROSSED / max(1, sum(counts[:-1]))) ** 2  # of the rows, if each side keeps its root
+        sample = problem.on(sample).sample(max(FEWEST_ROWS, round(share * sample.count)), seed)
+    return problem.on(sample)
 
 
 def ascend(problem: Problem, settings: Settings) -> Ascent:

@@ -1,5 +1,6 @@
 """Single numbers among the parameters, along which the likelihood is drawn: which ones, and how far."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -142,8 +143,10 @@ def _reach(entry: Entry, ascent: Ascent) -> float:
     """Returns how far the entry can move from its last value before the objective falls visibly, or else its size."""
     end = ascent.iterates[-1]
     value, size = entry.of(end), max(abs(entry.of(ascent.iterates[0])), abs(entry.of(end))) or 1
-    for step in size * 2.0 ** np.arange(-40, 4):
+
+    def falls(step: float) -> bool:
         below, above = (height(ascent.problem, end, {entry: value + side * step}) for side in (-1, 1))
-        if not np.fmax(below, above) > ascent.heights[-1] - VISIBLE_DROP:
-            return step
-    return size
+        return not np.fmax(below, above) > ascent.heights[-1] - VISIBLE_DROP
+
+    steps = size * 2.0 ** np.arange(-40, 4)
+    return [*steps, size][bisect_left(steps, True, key=falls)]

@@ -33,8 +33,8 @@ from emdsl.teach.steps.likelihood import Likelihood
 from emdsl.teach.steps.table import Line, Table
 
 # Work is in nanoseconds of a typical machine. A slow model gets fewer frames, fewer slices and a coarser map.
-SLICES_WORK, MAP_WORK = 5e9, 2e9
-CHAIN_COST = 3  # times the work that the meter counts, for a pass that goes along the rows and back
+SLICES_WORK, MAP_WORK = 3e9, 1e9
+LINKED_COST = 3  # times the work that the meter counts, for a pass through a series or crossed groups and back
 FEWEST_FRAMES, MOST_FRAMES, MOST_SLICES = 8, 40, 3
 COARSEST_MAP, FINEST_MAP = 19, 51  # points to a side
 PICTURED_ROWS, FEWEST_PICTURED, PICTURED_CELLS = 1000, 100, 100_000
@@ -62,7 +62,7 @@ def story(
     true = true_values(model, encoder.sizes, truth)
     program = link(compiler.given(bound.tally.missing), encoder.sizes, encoder.levels, init)
     with computing():
-        ascent = ascend(affordable(Problem(program, bound.data), settings.seed), settings)
+        ascent = ascend(affordable(Problem(program, bound.data), settings.seed, model.is_crossed), settings)
         return _Teller(compiler, bound, ascent, matched(ascent.problem, true, ascent.iterates[-1])).story()
 
 
@@ -72,7 +72,7 @@ class _Teller:
         self.problem, self.meter = ascent.problem, ascent.problem.meter
         self.record = self._record(ascent.last)
         self.table = Table(FittedModel(compiler, self.record), truth)
-        self.cost = CHAIN_COST if self.model.is_series else 1
+        self.cost = LINKED_COST if self.model.is_series or self.model.is_crossed else 1
         self.is_exact = not (self.model.latents or bound.tally.missing)
 
         movable = entries.movable(ascent)
