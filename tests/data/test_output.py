@@ -1,5 +1,6 @@
 """A row out for each row in, in the format that was named; and no file is lost on the way."""
 
+import csv
 import datetime
 import io
 import os
@@ -20,6 +21,7 @@ from pyarrow import parquet
 from scipy import stats
 
 import emdsl
+from emdsl.data.output.columns import Columns
 from emdsl.data.output.export import writer_for
 from emdsl.data.output.parts import Part
 from emdsl.fit.search import driver as engine
@@ -217,3 +219,12 @@ def test_a_report_is_not_written_over_the_data(tmp_path):
     with pytest.raises(emdsl.Error, match="would be overwritten"):
         emdsl.load("coins").fit(data, restarts=1).report(data)
     assert data.read_text().startswith("heads")
+
+
+def test_csv_keeps_every_digit_and_every_cell():
+    rng = np.random.default_rng(0)
+    numbers = np.r_[rng.normal(size=3000) * 10.0 ** rng.integers(-20, 20, 3000), np.inf, -np.inf, 5e-324, 3, np.nan]
+    texts = np.resize(np.array(["a,b", 'say "c"', "d\re", "f\ng", ""], object), len(numbers))
+    _, *rows = csv.reader(io.StringIO(Columns(x=numbers, text=texts).render("csv"), newline=""))
+    assert np.array_equal([float(row[0] or "nan") for row in rows], numbers, equal_nan=True)
+    assert [row[1] for row in rows] == list(texts) and rows[-2][0] == "3"
