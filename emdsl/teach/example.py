@@ -35,9 +35,8 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
     problem = Problem(link(compiled, encoder.sizes, encoder.levels, init), bound.data)
     start = distant_start(problem, seed)
     choices = list(_first_rows(bound.head, compiled.model))
-    if compiled.model.is_series:
-        ranks = [_rank(rows, problem.program.covariates, compiled.model) for rows in choices]
-        choices = choices[ranks.index(max(ranks)) :]
+    ranks = [_rank(rows, problem.program.covariates, compiled.model) for rows in choices]
+    choices = choices[ranks.index(max(ranks)) :]
     for rows in choices:
         few = problem.on_rows(rows)
         if compiled.model.censored and len(rows) <= problem.program.count < min(len(bound.head), ROWS[-1]):

@@ -127,3 +127,11 @@ def test_large_counts_and_close_values_can_be_followed_as_printed(name, data):
 def test_rows_that_are_passed_over_are_owned_up_to():
     lesson = bundled("poisson_mixture").derive(data={"y": [np.nan, 1, 0, 6, 2, 7], "note": list("abcdef")})
     assert "1 row with nothing observed" in " ".join(str(lesson).split())
+
+
+def test_rows_are_added_until_they_settle_the_slopes_or_it_is_said_that_they_cannot():
+    rng, model = np.random.default_rng(0), emdsl.load("robust_regression")
+    table = {"y": rng.normal(size=200), "x1": rng.normal(size=200), "x2": 1.0 * (np.arange(200) % 10 == 9)}
+    assert "first 12 rows" in " ".join(str(model.derive(data=table)).split())
+    with pytest.raises(emdsl.Error, match="no inverse"):
+        model.derive(data=table | {"x2": 1.0 * (np.arange(200) > 100)})

@@ -65,7 +65,13 @@ class _Worked:
         yield say("The log-likelihood is {}.", related(self.show(Likelihood(THETA_OLD)), "=", figure(before)))
         yield ask("Carry out the M-step on the same rows.")
         yield Heading(("M-step",), 3)
-        yield from self._m_step()
+        try:
+            yield from self._m_step()
+        except np.linalg.LinAlgError:
+            raise FitError(
+                f"the first {len(example.rows)} rows of {example.title} leave a matrix of the M-step with no inverse. "
+                "Use fewer columns or levels, or put other rows first."
+            ) from None
         after = Calculator(writer, example.updated, example.sizes(example.updated), example.rows).e_step()
         result = say("The log-likelihood is now {}.", related(self.show(Likelihood(THETA_NEW)), "=", figure(after)))
         if writer.has_priors:
