@@ -99,7 +99,7 @@ class Chain:
     def cut(self, length: int) -> None:
         self.length = min(len(self.first), length)
         self.firsts = self.in_chunks(self.first)
-        self.opens = self.firsts.any(-1).tolist()
+        self.opens = np.ravel(self.firsts.any(-1)).tolist()
 
     def smooth(self, ring: Arithmetic, transition: np.ndarray) -> np.ndarray:
         """Works out the posterior. With many states, returns the emissions divided by each step's evidence."""

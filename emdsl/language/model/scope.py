@@ -36,7 +36,7 @@ class Scope:
         self.names = dict(CONSTANTS)
         self.declared: dict[str, Span] = {}
         self.upcoming = {statement.name.text: statement.name.span for statement in reversed(statements)}
-        self.distributions = ChainMap({}, built_in)  # type: ignore[arg-type]  # only the first is written to
+        self.distributions = ChainMap[str, list[Distribution]]({}, built_in)  # type: ignore[arg-type]
         self.consts: dict[Array, np.ndarray] = {}
         self.free_sizes: dict[Array, Span] = {}
         self.equal_sizes: list[tuple[Expr, Expr, Span]] = []
