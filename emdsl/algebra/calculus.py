@@ -181,12 +181,17 @@ def _spread(expr: Expr, axes: frozenset[Index]) -> Expr:
     coefficients: dict[Expr, list[Expr]] = {}
     for term in Add.make_args(expr):
         factors = Mul.make_args(term)
-        choices = [Add.make_args(_spread(f, axes)) if free(f) > axes or f.has(Rows) else [f] for f in factors]
+        choices = [Add.make_args(_spread(f, axes)) if free(f) > axes or _is_long(f) else [f] for f in factors]
         for chosen in itertools.product(*choices):
             factors = tuple(factor for part in chosen for factor in Mul.make_args(part))
             along = Mul(*(factor for factor in factors if not free(factor).isdisjoint(axes)))
             coefficients.setdefault(along, []).append(Mul(*(f for f in factors if free(f).isdisjoint(axes))))
     return Add(*(Add(*parts) * along for along, parts in coefficients.items()))
+
+
+def _is_long(expr: Expr) -> bool:
+    """Tells whether it sums over the rows, or over as many terms, as a table of counts at nested nodes has."""
+    return expr.has(Rows) or isinstance(expr, Over) and len(expr.bound) > 3
 
 
 def _mask_factors(condition: Expr, product: Expr) -> Expr:

@@ -12,6 +12,7 @@ import numpy as np
 from emdsl.api import backends
 from emdsl.api.values import numbers
 from emdsl.codegen.compiler import Compiled, Compiler
+from emdsl.codegen.runtime.quadrature import MOST_GAPS
 from emdsl.data.binding import Bound, with_sampled_doubts
 from emdsl.errors import FitError, UsageError, listing, quote
 from emdsl.fit.centring import Centring
@@ -93,7 +94,7 @@ def _check_whole(name: str, value: Any, least: int) -> None:
 def problem_for(compiled: Compiled, bound: Bound, options: Options, sizes: Mapping[str, int] | None = None) -> Problem:
     """Returns the model linked to its data and its back end. `sizes` has any that the data do not set."""
     encoder, answers = bound.encoder, bound.tally.answers
-    sizes = {**encoder.sizes, **(sizes or {})}
+    sizes = {**encoder.sizes, MOST_GAPS: bound.tally.most_gaps, **(sizes or {})}
     program = link(compiled, sizes, encoder.levels, options.init, answers)
     program = backends.with_indexing(program, compiled, sizes, encoder.designs)
     program = backends.with_backend(program, compiled, bound.data, options.backend)

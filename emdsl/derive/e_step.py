@@ -1,12 +1,13 @@
 """The E-step: unknowns are summed or integrated out one after another, from the innermost plate outwards."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 from sympy import Expr, S
 
 from emdsl.algebra.calculus import degree
-from emdsl.algebra.indices import arrays, free, holds
+from emdsl.algebra.indices import arrays, free
 from emdsl.algebra.plates import Plates, columns_of
 from emdsl.algebra.symbols import ROW, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, Names, collect
@@ -127,12 +128,13 @@ class EStep:
 def eliminated(model: Model, joint: Joint, names: Names, shares_nodes: bool = True) -> EStep:
     """Finds an exact E-step if it can. Else the latent in the way gets nodes, and all is tried again given those."""
     _check_crossed(model, joint)
-    obstacles, taken = dict[Continuous, Expr](), set(names.taken)
+    obstacles = {unknown: _steepest(joint.terms, unknown) for unknown in joint.continuous if unknown.needs_nodes}
+    taken = set(names.taken)
     while True:
         try:
             return _given_nodes(model, joint, as_nodes(model, joint, obstacles, shares_nodes), names)
         except NoClosedForm as blocked:
-            if blocked.unknown.variable.kind != "latent" or blocked.unknown.is_linked:
+            if blocked.unknown.is_linked:
                 raise
             if _is_too_wide(model, blocked.unknown):
                 raise TooWide(blocked.unknown, blocked.term, blocked.expr) from None
@@ -162,13 +164,17 @@ def _first_form(joint: Joint, blocked: NoClosedForm) -> Expr:
     """Returns the term that blocks an elimination, as it was before any latent got nodes."""
     if not any(array.name.startswith("#at") for array in arrays(blocked.expr)):
         return blocked.expr
-    bodies = [t.body for t in joint.terms if t.owner is blocked.term.owner and holds(t.body, blocked.unknown.array)]
-    return max(bodies, key=lambda body: degree(body, [blocked.unknown.array]))
+    return _steepest([term for term in joint.terms if term.owner is blocked.term.owner], blocked.unknown)
+
+
+def _steepest(terms: Sequence[Term], unknown: Continuous) -> Expr:
+    """Returns the term of the highest degree in an unknown."""
+    return max((term.body for term in terms), key=lambda body: degree(body, [unknown.array]))
 
 
 def _given_nodes(model: Model, joint: Joint, nodes: list[Nodes], names: Names) -> EStep:
     exact = [unknown for unknown in joint.continuous if not any(unknown in integral.values for integral in nodes)]
-    hidden: list[Hidden] = [*exact, *nodes, *joint.classes]
+    hidden: list[Hidden] = [*exact, *reversed(nodes), *joint.classes]
     plates = sorted(dict.fromkeys(unknown.plates for unknown in hidden), key=_depth, reverse=True)
     terms, steps = list(joint.terms), list[Elimination]()
     for integral in nodes:
@@ -233,9 +239,8 @@ def _check_exact(kind: type[Elimination], unknown: Hidden, terms: list[Term], hi
                 is_exact = other.array not in arrays(term.body, "latent") or kind.tolerates(unknown, other)
             if is_exact:
                 continue
-            for culprit in (other, unknown):
-                if isinstance(culprit, Continuous) and culprit.variable.kind == "latent":
-                    raise NoClosedForm(culprit, term, term.body)
+            if culprits := [c for c in (other, unknown) if type(c) is Continuous]:
+                raise NoClosedForm(min(culprits, key=lambda c: c.variable.kind != "latent"), term, term.body)
             cause = f"{_described(unknown)} and {_described(other)} are coupled here, and emdsl has no E-step for that"
             fix = f"Remove {unknown.variable.name} or {other.variable.name} from this line."
             raise Coupled(term.owner.span, cause, f"{fix} docs/exact.md lists what can be combined.")

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from sympy import Expr, Mul, S
 
+from emdsl.algebra.calculus import degree
+from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import (
     free,
     holds,
+    refs,
     rename,
     substitute,
     walk,
@@ -74,10 +77,13 @@ class Continuous:
     plates: Plates
     is_linked: bool = field(default=False, kw_only=True)  # across its units, by a chain or by crossed groups
     is_long: bool = field(default=False, kw_only=True)  # if it has many entries, of which a row reads a few
+    is_apart: bool = field(default=False, kw_only=True)  # its entries are a plate, though each has several columns
 
     @classmethod
     def of(cls, model: Model, variable: Variable) -> "Continuous":
         array = replace(variable.array, role="latent")
+        if _is_apart(model, variable):
+            return cls(variable, array, (*model.plates(variable), *variable.axes), is_apart=True)
         plates, is_long = plates_of_unknown(model, variable), _is_long(model, variable)
         return cls(variable, array, plates, is_linked=_is_linked(model, variable), is_long=is_long)
 
@@ -112,7 +118,17 @@ class Continuous:
 
     @property
     def entry(self) -> Ref:
-        return self.array[self.variable.entry.indices]
+        return self.at(self.variable.entry)
+
+    def at(self, cell: Ref) -> Ref:
+        """Returns the unknown for an entry of its variable. The rows of a group all hold the group's outcome."""
+        variable = self.variable
+        return self.array[cell.indices if variable.unit == variable.held_by else (*cell.indices[:-1], variable.unit)]
+
+    @property
+    def needs_nodes(self) -> bool:
+        """Whether no exact elimination takes it, whatever its terms. Patterns of missing cells are those of rows."""
+        return not self.is_linked and (self.is_apart or self.variable.unit != self.variable.held_by)
 
     def replaced_by(self, value: Expr, expr: Expr) -> Expr:
         """Returns the expression with each entry of this unknown replaced by the matching entry of `value`."""
@@ -173,6 +189,41 @@ def plates_of_unknown(model: Model, variable: Variable) -> Plates:
     if variable.axis and may_part and all(parts):
         return *model.plates(variable), variable.axis
     return model.plates(variable)
+
+
+def _is_apart(model: Model, latent: Variable) -> bool:
+    """Tells whether a vector needs nodes, and its entries are independent given what else its children depend on.
+
+    So it is with `gamma[passage[j]]`. Of two such vectors in one line, the longer is integrated entry by entry.
+    """
+    if not _is_read_by_entry(model, latent):
+        return False
+    parents = {array for child in model.children(latent) for array in child.parents}
+    for other in (v for v in model.variables if v.array in parents and v.law and v is not latent):
+        if not set(plates_of_unknown(model, other)) <= set(model.plates(latent)):
+            return False
+    vectors = [v for v in model.latents if v.array in parents and _is_read_by_entry(model, v)]
+    return latent is max(vectors, key=lambda v: model.known_size(v.axes[0].size) or math.inf)
+
+
+def _is_read_by_entry(model: Model, latent: Variable) -> bool:
+    """Tells whether each cell of a vector's children reads one entry, at a known place, and is no quadratic in it."""
+    if latent.kind != "latent" or latent.states or latent.is_once or _is_linked(model, latent):
+        return False
+    if not latent.independent or latent.second_axis or latent.axis in plates_of_unknown(model, latent):
+        return False
+    is_exact = (latent.array.low, latent.array.high) == (-math.inf, math.inf)
+    for child in model.children(latent):
+        assert child.law
+        density = child.law.log_density(child.draw)
+        entry, *others = (ref for ref in refs(density) if ref.array == latent.array)
+        place, labels = entry.indices[0], {v.entry for v in model.covariates if not v.axis}
+        is_known = all(ref.array.role == "const" or ref in labels for ref in refs(place))
+        is_known &= free(place) <= {ROW, *(child.axes if child.independent else ())}
+        if others or not is_known or child.kind == "latent" or becomes_latent(model, child):
+            return False
+        is_exact &= not child.censoring and degree(tidy(density), [latent.array]) <= 2
+    return not is_exact
 
 
 def _column_by_column(parent: Variable, child: Variable) -> bool:

@@ -249,7 +249,7 @@ class _Builder:
             return node.args[:1] if isinstance(node, Pick) else ()
         label = node.indices[0] if node.array in self.labelled else None
         is_data = isinstance(label, Ref) and label.array in self.variables and not self.variables[label.array].law
-        return node.indices[is_data:]
+        return node.indices[is_data or any(u.is_apart and u.array == node.array for u in self.continuous) :]
 
     def _in_positions(self, expr: Expr, column: Ref, value: Expr) -> Expr:
         """Replaces the column where it is an index, but not where it is a number."""
@@ -340,9 +340,6 @@ def _check_integrable(variable: Variable) -> None:
     if variable.censoring:
         cause = f"{variable.name} {what} censored variable, whose recorded value cannot be integrated out"
         raise ModelError(variable.span, cause, "Fill in those cells, or remove their rows.")
-    if variable.unit != variable.held_by and not variable.states:
-        cause = f"{variable.name} has missing cells that would have to be integrated out for each {variable.group}"
-        raise ModelError(variable.span, cause, "Fill in those cells, or let a latent of the group stand for it.")
     if support.whole and not variable.states:
         cause = f"{variable.name} {what} count with no fixed upper bound, so its values cannot be listed"
         fix = "Bound it, as in Truncated(Poisson(rate), upper=60), or use a Categorical or a Binomial."
@@ -414,7 +411,7 @@ def _renormalised(law: Truncated, count: Expr, first: int, size: Expr) -> Expr:
 def _as_unknown(unknown: Continuous, user: Variable, ref: Ref) -> Expr:
     if lag_of(ref) and unknown.variable.kind == "observed":
         return ref
-    entry, law = unknown.array[ref.indices], unknown.variable.law
+    entry, law = unknown.at(ref), unknown.variable.law
     return (
         unless_fixed(law, entry)
         if law and user is not unknown.variable and unknown.variable.kind == "latent"

@@ -20,7 +20,6 @@ from emdsl.infer.verdict import COINCIDE, EMPTY, Verdict
 from emdsl.language.laws import Categorical
 from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
-from emdsl.numerics.tolerances import ACCURACY
 from emdsl.predict.labels import entry_name
 from emdsl.rows.blocks import Block
 from emdsl.rows.independence import Independence
@@ -33,7 +32,7 @@ def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> 
     program = maximum.context.program
     yield from bound.warnings
     yield from _about_the_search(model, maximum, verdict)
-    if isinstance(rule := maximum.integration, Quadrature) and maximum.error > ACCURACY:
+    if isinstance(rule := maximum.integration, Quadrature) and maximum.error > rule.accuracy:
         yield (
             f"the numerical integral is not as accurate as it should be: with {rule.nodes:,} nodes the log-likelihood "
             f"may still be off by {maximum.error:.1g}, and the estimates with it."

@@ -42,8 +42,22 @@ class Frame:
             return np.log(np.abs(self.root[0, 0]))
         return np.linalg.slogdet(self.root.transpose(2, 0, 1))[1]
 
+    @functools.cached_property
+    def turned(self) -> "Frame":
+        """The frame with its axes turned, at random for each problem but always alike, so that errors do not add up."""
+        root = self.root.transpose(2, 0, 1)
+        lower = np.linalg.qr(root.mT, "r").mT  # with its signs settled, this does not depend on how the frame was found
+        lower = lower * np.sign(lower.diagonal(0, 1, 2))[:, None]
+        return Frame(self.centre, (lower @ random_turns(*root.shape[1::-1])).transpose(1, 2, 0))
+
     def where(self, marks: np.ndarray, other: "Frame") -> "Frame":
         return Frame(np.where(marks, self.centre, other.centre), np.where(marks, self.root, other.root))
+
+
+@functools.lru_cache(16)
+def random_turns(dimensions: int, count: int) -> np.ndarray:
+    """Returns so many orthogonal matrices, the same ones each time."""
+    return np.linalg.qr(np.random.default_rng(0).normal(size=(count, dimensions, dimensions)))[0]
 
 
 def unit_frame(dimensions: int, count: int) -> Frame:

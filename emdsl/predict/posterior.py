@@ -12,21 +12,20 @@ import numpy as np
 from sympy import Expr, S
 
 from emdsl.algebra.evaluate import Positions, Values, evaluate, tabulate
-from emdsl.algebra.indices import arrays, free, substitute
+from emdsl.algebra.indices import arrays, free, rename, substitute
 from emdsl.algebra.nodes import Delta, Pick
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, lag_of, ordered
-from emdsl.codegen.runtime.quadrature import RULE_LEVEL, RULE_SHIFT
+from emdsl.codegen.runtime.quadrature import LADDERS, RULE_LEVEL, RULE_SHIFT
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.chain import Chain
 from emdsl.derive.elimination.operations import CHAIN, PATTERNS
-from emdsl.derive.joint import TrueValue, unless_fixed
+from emdsl.derive.joint import Continuous, TrueValue, unless_fixed
 from emdsl.derive.reading import Reading
 from emdsl.language.laws import Cases, Law, Tensor
-from emdsl.language.model.limits import MAX_INTEGRATED
 from emdsl.language.model.variables import Variable
 from emdsl.numerics.expectations import normal_mean
-from emdsl.predict.integrand import POINT, Integrand, mapped
+from emdsl.predict.integrand import POINT, Integrand, expressions_in, mapped
 from emdsl.predict.marginals import by_rows
 from emdsl.rows.backend import Module, Params, Sizes
 from emdsl.rows.blocks import LOGLIK, Arrays, Block
@@ -110,7 +109,7 @@ class Posterior:
         at_nodes = {unknown: value for nodes in self.derivation.nodes for unknown, value in nodes.values.items()}
         for unknown in self.derivation.joint.continuous:
             if not isinstance(unknown, TrueValue):
-                expr = substitute(expr, unknown.variable.array, partial(_as_unknown, unknown.variable, unknown.array))
+                expr = substitute(expr, unknown.variable.array, partial(_as_unknown, unknown))
         for unknown, value in at_nodes.items():
             expr = unknown.replaced_by(value, expr)
         for variable in dict.fromkeys(latent.variable for latent in self.derivation.joint.classes):
@@ -150,6 +149,9 @@ class Posterior:
         least = NEGLIGIBLE if probability is None else 0
         if probability is None:
             probability = self.e_step.probability(integrand.classes | _classes_in(where))
+        for nodes in self.derivation.nodes:
+            if (place := nodes.place_in(*expressions_in(integrand.subject))) is not None:
+                probability = rename(probability, {nodes.plates[-1]: place})
         classes = ordered(integrand.classes | _classes_in(where * probability))
         weights = tabulate(where * probability, classes, values, at) * np.broadcast_to(wanted, shape).ravel()
         points = np.nonzero(weights > least)
@@ -209,7 +211,7 @@ class Posterior:
     def _on_shifted_nodes(self, rng: np.random.Generator) -> "Posterior":
         """Returns the posterior on an even grid with a random origin, whose nodes are draws to its accuracy."""
         sizes: Mapping[str, Any] = self._given_sizes
-        shifted = {**sizes, RULE_LEVEL: sizes[RULE_LEVEL] + 1, RULE_SHIFT: tuple(rng.random(MAX_INTEGRATED) - 0.5)}
+        shifted = {**sizes, RULE_LEVEL: sizes[RULE_LEVEL] + 1, RULE_SHIFT: tuple(rng.random(len(LADDERS)) - 0.5)}
         return Posterior(self.derivation, self.module, shifted, self.params, self.rows)
 
 
@@ -217,12 +219,12 @@ def _classes_in(expr: Expr) -> set[Index]:
     return {index for index in free(expr) if index.kind == "class"}
 
 
-def _as_unknown(variable: Variable, array: Array, ref: Ref) -> Expr:
+def _as_unknown(unknown: Continuous, ref: Ref) -> Expr:
     """Returns the unknown for an entry. An outcome's earlier row is none, and a latent may be a fixed point."""
-    if variable.kind == "observed":
-        return ref if lag_of(ref) else array[ref.indices]
+    if (variable := unknown.variable).kind == "observed":
+        return ref if lag_of(ref) else unknown.at(ref)
     assert variable.law
-    return unless_fixed(variable.law, array[ref.indices])
+    return unless_fixed(variable.law, unknown.at(ref))
 
 
 def branches(law: Law, condition: Expr = S.One) -> Iterator[tuple[Law, Expr]]:

@@ -42,6 +42,10 @@ class Job:
             work = replace(self, origins=None).on_block()
             return lambda rows: work(measured_from(rows, origins))
         module = self.backend.load()
+        work, parts = self._on_part(module), getattr(module, "parts", None)
+        return work if parts is None else lambda rows: total_over(work, parts(rows))
+
+    def _on_part(self, module: Module) -> Callable[[Block], Totals]:
         if self.keeps:
             return partial(self._on_kept, module)
         with np.errstate(all="ignore"):

@@ -95,15 +95,12 @@ def obstacle(model: Model, blocked: NoClosedForm) -> ModelError:
         cause = f"the term {term} leaves {name} no exact posterior, and it has too many entries for quadrature"
         rule = "Laplace's approximation needs a smooth density, with no class, scale or chain beside it"
         return ModelError(span, f"{cause}. {rule}", f"Make {name} a parameter with a prior.")
-    if blocked.unknown.is_linked:
-        cause = f"the groupings are crossed, and in the term {term} {name} meets a latent of the row that is in the way"
-        fix = (
-            "If that is normal, draw it per a column that numbers the rows. "
-            "Else choose a distribution that needs no such latent, such as StudentT or NegativeBinomial."
-        )
-        return ModelError(span, cause, f"{fix} {how_to_nest(model)}")
-    cause = f"the missing cells of {name} cannot be integrated out exactly: the term {term} is in the way"
-    return ModelError(span, cause, "Fill in those cells, or remove their rows.")
+    cause = f"the groupings are crossed, and in the term {term} {name} meets a latent of the row that is in the way"
+    fix = (
+        "If that is normal, draw it per a column that numbers the rows. "
+        "Else choose a distribution that needs no such latent, such as StudentT or NegativeBinomial."
+    )
+    return ModelError(span, cause, f"{fix} {how_to_nest(model)}")
 
 
 def integrals(derivation: Derivation) -> Iterator[str]:

@@ -247,7 +247,7 @@ def test_groups_that_are_all_alike_have_a_variance_of_zero():
     assert fit.se["a"] == approx(60**-0.5, rel=1e-3) and any("boundary" in warning for warning in fit.warnings)
 
 
-@pytest.mark.parametrize("size", [2, 3, 4])
+@pytest.mark.parametrize("size", [2, 3, 4, 5, 9])
 def test_several_dimensions_give_the_integral_over_their_sum(size):
     rng, grid = np.random.default_rng(size), np.linspace(-9, 9, 901)
     y = rng.poisson(np.exp(rng.normal(0.5, 0.7, 60)))
@@ -255,13 +255,13 @@ def test_several_dimensions_give_the_integral_over_their_sum(size):
     text = f"param m : real param v : positive latent u[d in {size}] ~ Normal(0, var=v / {size})"
     fit = emdsl.parse(f"{text} observed y ~ Poisson(exp(m + {total}))").fit({"y": y}, restarts=1)
     logs = np.r_[stats.poisson.logpmf(y[:, None], np.exp(grid)), normal(grid, fit.params["v"] ** 0.5, fit.params["m"])]
-    assert fit.loglik == approx(on_grid(logs, grid), abs=1e-4)
+    assert fit.loglik == approx(on_grid(logs, grid), abs=1e-4 if size < 5 else 0.05) and not fit.warnings
 
 
-def test_five_dimensions_are_refused():
-    with pytest.raises(emdsl.Error, match="5 dimensions"):
-        text = "param a[5] : real latent u[d in 5] ~ Normal(0, var=1) observed y ~ Poisson(exp(a @ u))"
-        emdsl.parse(text).fit({"y": [1, 2, 0]})
+def test_too_many_dimensions_in_the_data_are_refused():
+    with pytest.raises(emdsl.Error, match="21 dimensions"):
+        text = "data x[P] param s : positive latent u[d in P] ~ Normal(0, sd=s) observed y ~ Poisson(exp(x @ u))"
+        emdsl.parse(text).fit({"y": [1, 2, 0], "x": np.random.default_rng(0).normal(size=(3, 21))})
 
 
 def test_memory_does_not_grow_with_rows_times_nodes():

@@ -242,6 +242,11 @@ class Oracle:
         for v in (v for v in self.model.variables if v.unit == ROW and not v.is_chain):
             if v.kind == "latent":
                 grids[v.name] = self.grid(v, points)
+            elif self.is_hidden(v, row) and v.axis and not v.states:
+                whole = line(v.array.low, v.array.high, points)
+                lines = [whole if np.isnan(cell) else (cell[None], np.zeros(1)) for cell in row[v.name]]
+                entries, log_weights = crossed(dict(enumerate(lines)))
+                grids[v.name] = np.array(list(entries.values())), log_weights
             elif self.is_hidden(v, row):
                 values, log_weights = self.grid(v, points)
                 agrees = np.atleast_2d((values == row[v.name][..., None]) | np.isnan(row[v.name])[..., None]).all(0)

@@ -34,7 +34,16 @@ def printed(derivation: Derivation) -> Iterator[str]:
         yield from ("    Integral(", f"        name={string(nodes.name)},", f"        supports={dict_of(supports)},")
         yield f"        shapes=lambda sizes: {tuple_of(*shapes)},"
         yield f"        batch=lambda rows, sizes: {tuple_of(*map(length, nodes.batch))},"
-        yield from (f"        is_shared={nodes.is_shared},", "    ),")
+        yield f"        is_shared={nodes.is_shared},"
+        names = {
+            "cells": [unknown.array.name for unknown in nodes.values if unknown.variable.kind == "observed"],
+            "outer": [other.name for other in derivation.nodes if other.index in nodes.batch],
+            "inner": [other.name for other in derivation.nodes if nodes.index in other.batch],
+        }
+        yield from (f"        {key}={tuple_of(*map(string, some))}," for key, some in names.items() if some)
+        if names["cells"] and nodes.batch[-1] != ROW:
+            yield f"        per={string(nodes.batch[-1].of)},"
+        yield "    ),"
     yield ")"
 
 

@@ -7,13 +7,13 @@ before the module, and puts them there for each block.
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from emdsl.numerics.frames import Frame, LogAt, adapted, peaks_of, unit_frame
+from emdsl.numerics.frames import Frame, LogAt, adapted, peaks_of, random_turns, unit_frame
 from emdsl.numerics.real_line import from_line
 from emdsl.rows.blocks import Arrays, Block, Totals
 
@@ -21,6 +21,7 @@ RULE_LEVEL = "#level"  # among the sizes: which rule, counted from 1
 RULE_MODES = "#modes"  # and around how many modes it is laid
 RULE_SHIFT = "#shift"  # and, for draws, how far its nodes are moved
 RULE_HELD = "#held"  # and, if it is there, that they are to stay where the last pass had them
+MOST_GAPS = "#gaps"  # and the most cells that any row lacks, if that is known
 # Nodes along each axis at each level, by the number of dimensions. Gauss and Hermite's come first, and suit a posterior
 # that is nearly normal. Evenly spaced ones, stretched in the tails, need more nodes but suit any.
 LADDERS = {
@@ -30,10 +31,14 @@ LADDERS = {
     4: (5, 7, 9, 11, 13),
 }
 SHARED_LADDER = (31, 45, 61, 91, 141, 221, 351, 701)
+NESTED_SHARED_LADDER = (13, 19, 25, 31, 45, 61, 91, 141)
+SHELLS = (3, 6, 12, 24, 48, 96, 192)  # in more dimensions, where the nodes lie on spheres
 SKETCHES = {1: 5, 2: 4, 3: 3, 4: 3}  # likewise at level 0, which only shows roughly where a maximum lies
 MOST_HERMITE = 31
+MOST_PARTS = 6  # of a block, beside that of its complete rows
 NOTHING = 500  # the fall in its log at which a density no longer counts
 RESCAN = 8  # passes, after which posteriors that had one mode each are scanned for a second again
+LOG_ROOT_TAU = math.log(math.tau) / 2
 FAR_OUT = 12  # deviations, beyond which a density may have no value. Nodes that add nothing there are taken back
 
 
@@ -50,10 +55,36 @@ def standard_rule(dimensions: int, count: int, is_shared: bool, shifts: tuple = 
         return line[picks], (np.log(weights) + line**2 / 2)[picks].sum(1)
     # Nodes that all rows share have to resolve the narrowest posterior anywhere in the prior.
     reach, straight = (0.9, 6) if is_shared else (1.75, 3)
-    line = np.linspace(-1, 1, count) * reach * math.sqrt(count)
+    line = np.linspace(-1, 1, count) * max(reach * math.sqrt(count), 5 * is_shared)
     step = line[1] - line[0]
     even = line[picks] + step * np.array(shifts[:dimensions] or 0)
     return straight * np.sinh(even / straight), np.log(step * np.cosh(even / straight)).sum(1)
+
+
+@functools.lru_cache(64)
+def spherical_rule(dimensions: int, count: int, shifts: tuple = ()) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a rule whose nodes lie on about `count` spheres, for more dimensions than a grid can fill.
+
+    The radii are Gauss and Laguerre's. On a sphere lie the corners of a simplex and the middles of its edges, turned at
+    random, and their opposites (Genz and Monahan). With `shifts`, which seed them, the nodes are plain normal draws.
+    """
+    corners = np.linalg.svd(np.eye(dimensions + 1) - 1 / (dimensions + 1))[0][:, :-1]
+    edges = np.add(*corners[np.array(np.triu_indices(len(corners), 1))])
+    if shifts:
+        rng = np.random.default_rng([int(abs(shift) * 2**32) for shift in shifts])
+        points = rng.normal(size=(2 * count * len(edges), dimensions))
+        return 1.2 * points, (points**2).sum(1) / 2 + dimensions * (LOG_ROOT_TAU + math.log(1.2)) - np.log(len(points))
+    # These shares are exact to the fifth degree. From seven dimensions on, a corner's would not be positive.
+    shares = np.repeat([(7 - dimensions) * dimensions**2 / 4, (dimensions - 1) ** 2], [len(corners), len(edges)])
+    sphere, shares = np.vstack([corners, edges])[shares > 0], shares[shares > 0] / shares[shares > 0].sum() / 2
+    sphere, shares = np.vstack([sphere, -sphere]), np.tile(shares, 2)
+    sphere /= np.linalg.norm(sphere, axis=1, keepdims=True)
+    halves, weights = special.roots_genlaguerre(1 + math.ceil(math.log2(count)), dimensions / 2 - 1)
+    copies = np.maximum(np.round(count * weights * halves**3 / (weights @ halves**3)), 1).astype(int)
+    halves, weights = np.repeat(halves, copies), np.repeat(weights / weights.sum() / copies, copies)
+    points = np.sqrt(2 * halves)[:, None, None] * sphere @ random_turns(dimensions, len(halves))
+    log_weights = np.log(np.outer(weights, shares)) + halves[:, None] + dimensions * LOG_ROOT_TAU
+    return points.reshape(-1, dimensions), log_weights.ravel()
 
 
 def onto_support(points: np.ndarray, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
@@ -78,37 +109,79 @@ class Placing(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Integral:
-    """A joint integral over some latents, each with the ends of its support. There is one for each entry of a batch."""
+    """A joint integral over some unknowns, with the ends of their supports. There is one for each entry of a batch."""
 
     name: str
     supports: Mapping[str, tuple[float, float]]
-    shapes: Callable[[Mapping], tuple[tuple[int, ...], ...]]  # of the latents, from the sizes
+    shapes: Callable[[Mapping], tuple[tuple[int, ...], ...]]  # of the unknowns, from the sizes
     batch: Callable[[Block, Mapping], tuple[int, ...]]
     is_shared: bool  # by all rows, so that sums over those can be taken first
+    cells: tuple[str, ...] = ()  # those of the unknowns that are read from the rows, and have gaps
+    per: str | None = None  # the grouping, if a group has one value of each of those
+    outer: tuple[str, ...] = ()  # the integrals for each of whose nodes this one is taken
+    inner: tuple[str, ...] = ()  # those that are taken for each of its nodes
 
     def dimensions(self, sizes: Mapping) -> int:
-        return sum(map(math.prod, self.shapes(sizes)))
+        entries = dict(zip(self.supports, map(math.prod, self.shapes(sizes))))
+        gaps = sum(entries.pop(name) for name in self.cells)
+        return sum(entries.values()) + min(gaps, sizes.get(MOST_GAPS, gaps))
+
+    def is_spherical(self, sizes: Mapping) -> bool:
+        return self.dimensions(sizes) > len(LADDERS)
 
     def ladder(self, sizes: Mapping) -> tuple[int, ...]:
-        return SHARED_LADDER if self.is_shared else LADDERS[self.dimensions(sizes)]
+        if self.is_shared:
+            return NESTED_SHARED_LADDER if self.outer or self.inner else SHARED_LADDER
+        return LADDERS.get(self.dimensions(sizes) or 1, SHELLS)
 
     def rule(self, sizes: Mapping) -> tuple[np.ndarray, np.ndarray]:
-        count = (SKETCHES[self.dimensions(sizes)], *self.ladder(sizes))[: sizes[RULE_LEVEL] + 1][-1]
-        return standard_rule(self.dimensions(sizes), count, self.is_shared, sizes.get(RULE_SHIFT, ()))
+        dimensions, shifts = self.dimensions(sizes), sizes.get(RULE_SHIFT, ())
+        count = (SKETCHES.get(dimensions, 2), *self.ladder(sizes))[: sizes[RULE_LEVEL] + 1][-1]
+        if self.is_spherical(sizes):
+            return spherical_rule(dimensions, count, shifts)
+        return standard_rule(dimensions, count, self.is_shared, shifts)
+
+    def modes(self, sizes: Mapping) -> int:
+        return 1 if self.is_shared or self.is_spherical(sizes) else sizes[RULE_MODES]
 
     def count(self, sizes: Mapping) -> int:
-        return len(self.rule(sizes)[0]) * (1 if self.is_shared else sizes[RULE_MODES])
+        return len(self.rule(sizes)[0]) * self.modes(sizes) if self.dimensions(sizes) else 1
 
-    def given(self, sizes: Mapping, batch: tuple[int, ...], points: np.ndarray, log_weights: np.ndarray) -> dict:
-        """Returns the sizes, with these points [node, dimension, problem] as the nodes."""
-        with_nodes = {**sizes, f"#nodes {self.name}": len(points)}
-        log_weights = log_weights + np.zeros(points.shape[::2])
+    def known(self, rows: Block, sizes: Mapping) -> np.ndarray:
+        """Returns the unknowns' entries [entry, problem] where their cells were seen, and NaN elsewhere."""
+        count, tables = math.prod(self.batch(rows, sizes)), []
+        at = rows.per(self.per).starts if self.per else slice(None)
+        for name, entries in zip(self.supports, map(math.prod, self.shapes(sizes))):
+            table = rows[name][..., at].reshape(entries, -1) if name in self.cells else np.full((entries, 1), np.nan)
+            tables.append(np.tile(table, count // table.shape[1]))
+        return np.vstack(tables)
+
+    def given(self, rows: Block, sizes: Mapping, points: np.ndarray, log_weights: np.ndarray | float = 0) -> dict:
+        """Returns the sizes, with these points [node, dimension, problem] as the nodes.
+
+        A problem's unknown entries take the first dimensions. Any others get a standard normal density.
+        """
+        with_nodes, batch = {**sizes, f"#nodes {self.name}": len(points)}, self.batch(rows, sizes)
+        log_weights, start = log_weights + np.zeros(points.shape[::2]), 0
+        if self.cells:
+            is_hidden = np.isnan(known := self.known(rows, sizes))
+            is_idle = np.arange(points.shape[1])[:, None] >= is_hidden.sum(0)
+            log_weights -= (is_idle * (points**2 / 2 + LOG_ROOT_TAU)).sum(1)
+            points = np.take_along_axis(points, np.maximum(is_hidden.cumsum(0) - 1, 0)[None], 1)
         for (name, support), shape in zip(self.supports.items(), self.shapes(sizes)):
-            part, points = points[:, : math.prod(shape)], points[:, math.prod(shape) :]
-            values, log_stretch = onto_support(part, *support)
+            entries = slice(start, start := start + math.prod(shape))
+            values, log_stretch = onto_support(points[:, entries], *support)
+            if name in self.cells:
+                values = np.where(is_hidden[entries], values, known[entries])
+                log_stretch = np.where(is_hidden[None, entries], log_stretch, 0)
             with_nodes[f"#at {name}"] = values.reshape(len(points), *shape, *batch)
             log_weights += log_stretch.sum(1) if log_stretch.ndim > 1 else 0
-        return with_nodes | {f"#log weights {self.name}": log_weights.reshape(-1, *batch)}
+        return with_nodes | {f"#log weights {self.name}": log_weights.reshape(len(points), *batch)}
+
+    def at_one_node(self, rows: Block, sizes: Mapping) -> dict:
+        """Returns the sizes with the least of rules, for when the integral does not matter or nothing is missing."""
+        shape = 1, self.dimensions(sizes) or 1, math.prod(self.batch(rows, sizes))
+        return self.given(rows, sizes, np.zeros(shape), LOG_ROOT_TAU)
 
 
 def around_modes(frame: Frame, points: np.ndarray, log_weights: np.ndarray, modes: int) -> tuple[np.ndarray, ...]:
@@ -142,6 +215,10 @@ class ModuleWrapper:
 
     def with_counts(self, sizes: Mapping) -> dict:
         return dict(sizes)
+
+    def parts(self, rows: Block) -> list[Block]:
+        """Returns a block as parts that are quicker to take one by one."""
+        return [rows]
 
     def e_step(self, params: Arrays, sizes: Mapping) -> Callable[..., Any]:
         shared: dict = {}
@@ -188,48 +265,80 @@ class Integrating(ModuleWrapper):
     def with_counts(self, sizes: Mapping) -> dict:
         return {**sizes, **{f"#nodes {integral.name}": integral.count(sizes) for integral in self.integrals}}
 
-    def placed(self, params: Arrays, sizes: Mapping, rows: Block, depth: int = 0) -> dict:
-        """Returns the sizes, with the nodes of the integrals from this depth inwards."""
-        if depth == len(self.integrals):
-            return dict(sizes)
-        integral, module = self.integrals[depth], self.module
-        batch, modes = integral.batch(rows, sizes), 1 if integral.is_shared else sizes[RULE_MODES]
+    def gaps(self, rows: Block) -> np.ndarray:
+        """Counts each row's missing cells that need nodes."""
+        tables = (np.atleast_2d(rows[name]) for integral in self.integrals for name in integral.cells)
+        return sum((np.isnan(table).sum(0) for table in tables), np.zeros(len(rows), int))
+
+    def parts(self, rows: Block) -> list[Block]:
+        """Parts independent rows by their number of gaps, so that none pays for the dimensions of another."""
+        if rows.first is not None or not any(integral.cells for integral in self.integrals):
+            return [rows]
+        if MOST_GAPS not in rows.memory:
+            gaps = np.minimum(self.gaps(rows), MOST_PARTS)
+            places = (np.flatnonzero(gaps == count) for count in np.unique(gaps))
+            rows.memory[MOST_GAPS] = [rows.changed(functools.partial(at_rows, at)) for at in places]
+        return rows.memory[MOST_GAPS]
+
+    def placed(self, params: Arrays, sizes: Mapping, rows: Block) -> dict:
+        """Returns the sizes, with the nodes of all the integrals."""
+        sizes = {**sizes, MOST_GAPS: int(self.gaps(rows).max(initial=0))}
+        with np.errstate(all="ignore"):
+            return self.with_nodes(params, sizes, rows, [integral.name for integral in self.integrals], ())
+
+    def with_nodes(self, params: Arrays, sizes: dict, rows: Block, wanted: Collection, kept: Collection) -> dict:
+        """Lays the nodes of the `wanted` integrals. Any other gets a single one, unless its nodes are to be `kept`."""
+        for integral in (integral for integral in self.integrals if integral.name not in kept):
+            if integral.name in wanted and integral.dimensions(sizes):
+                sizes = integral.given(rows, sizes, *self.nodes_of(integral, params, sizes, rows))
+            else:
+                sizes = integral.at_one_node(rows, sizes)
+        return sizes
+
+    def nodes_of(self, integral: Integral, params: Arrays, sizes: dict, rows: Block) -> tuple[np.ndarray, np.ndarray]:
+        """Returns an integral's points [node, dimension, problem] and the logs of their weights."""
+        module, batch, kept = self.module, integral.batch(rows, sizes), (*integral.outer, integral.name)
 
         def log_prior(points: np.ndarray) -> np.ndarray:
-            given = integral.given(sizes, batch, points, np.zeros(1))
-            for inner in self.integrals[depth + 1 :]:  # their nodes do not matter here
-                shape = inner.batch(rows, given)
-                given = inner.given(given, shape, np.zeros((1, inner.dimensions(sizes), math.prod(shape))), np.zeros(1))
+            given = self.with_nodes(params, integral.given(rows, sizes, points), rows, (), kept)
             return module.priors(rows, params, given)[integral.name].reshape(len(points), -1)
 
         def log_joint(points: np.ndarray) -> np.ndarray:
             coarse = {RULE_LEVEL: sizes[RULE_LEVEL] // 3}  # for the inner integrals, as a frame need not be exact
-            given = self.placed(params, integral.given(sizes, batch, points, np.zeros(1)) | coarse, rows, depth + 1)
+            given = self.with_nodes(params, integral.given(rows, sizes, points) | coarse, rows, integral.inner, kept)
             integrands = module.integrands(rows, module.e_step(params, given)(rows, False), given)
             return integrands[integral.name].reshape(len(points), -1)
 
-        with np.errstate(all="ignore"):
-            unit, rule = unit_frame(integral.dimensions(sizes), math.prod(batch)), integral.rule(sizes)
-            if integral.is_shared:
-                frame = adapted(log_prior, unit, unit)
-            else:  # to an inner integral, the nodes of those around it are as parameters
-                around = [sizes[f"#at {name}"] for outer in self.integrals[:depth] for name in outer.supports]
-                memory = rows.memory.setdefault((integral, batch, modes, *map(np.shape, around)), [])
-                if memory and RULE_HELD in sizes:
-                    frame = memory[0].frame
-                else:
-                    frame = framed(log_prior, log_joint, unit, modes, [*params.values(), *around], memory)
-            modes = frame.centre.shape[-1] // math.prod(batch)
-            points, log_weights = around_modes(frame, *rule, modes)
-            if np.abs(rule[0]).max() > FAR_OUT:
-                centre, logs = np.split(frame.centre, modes, -1)[0], log_prior(points)
-                if not integral.is_shared:  # where the prior is nothing, a likelihood that makes up for it is rounding
-                    logs = np.where(logs < log_prior(centre[None]) - NOTHING, -np.inf, log_joint(points))
-                    logs[logs == np.inf] = -np.inf  # a truncation has kept nothing there
-                is_lost = ~(logs > np.fmax.reduce(logs, 0) - NOTHING) & np.isfinite(logs).any(0)
-                points = np.where(is_lost[:, None], centre, points)
-                log_weights = np.where(is_lost, -np.inf, log_weights)
-        return self.placed(params, integral.given(sizes, batch, points, log_weights), rows, depth + 1)
+        unit, rule = unit_frame(integral.dimensions(sizes), math.prod(batch)), integral.rule(sizes)
+        if integral.is_shared:
+            frame = adapted(log_prior, unit, unit)
+        else:  # to an inner integral, the nodes of those around it are as parameters
+            outer = (other for other in self.integrals if other.name in integral.outer)
+            around, modes = [sizes[f"#at {name}"] for other in outer for name in other.supports], integral.modes(sizes)
+            memory = rows.memory.setdefault((integral, batch, modes, *map(np.shape, around)), [])
+            if memory and RULE_HELD in sizes:
+                frame = memory[0].frame
+            else:
+                frame = framed(log_prior, log_joint, unit, modes, [*params.values(), *around], memory)
+        modes = frame.centre.shape[-1] // math.prod(batch)
+        points, log_weights = around_modes(frame.turned if integral.is_spherical(sizes) else frame, *rule, modes)
+        if np.abs(rule[0]).max() > FAR_OUT:
+            centre, logs = np.split(frame.centre, modes, -1)[0], log_prior(points)
+            if not integral.is_shared:  # where the prior is nothing, a likelihood that makes up for it is rounding
+                logs = np.where(logs < log_prior(centre[None]) - NOTHING, -np.inf, log_joint(points))
+                logs[logs == np.inf] = -np.inf  # a truncation has kept nothing there
+            is_lost = ~(logs > np.fmax.reduce(logs, 0) - NOTHING) & np.isfinite(logs).any(0)
+            points = np.where(is_lost[:, None], centre, points)
+            log_weights = np.where(is_lost, -np.inf, log_weights)
+        if integral.cells:  # where every cell was seen the nodes are all alike, and their weights add up to exactly one
+            is_seen = ~np.isnan(integral.known(rows, sizes)).any(0)
+            points = np.where(is_seen, 0, points)
+            log_weights = np.where(is_seen, points.shape[1] * LOG_ROOT_TAU - np.log(len(points)), log_weights)
+        return points, log_weights
+
+
+def at_rows(places: np.ndarray, array: np.ndarray) -> np.ndarray:
+    return array[..., places]
 
 
 def framed(log_prior: LogAt, log_joint: LogAt, unit: Frame, modes: int, params: list, memory: list[Placing]) -> Frame:

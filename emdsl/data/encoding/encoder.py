@@ -32,7 +32,10 @@ Gaps = dict[str, np.ndarray]  # [column, row], for each variable that has any
 LIKE_A_LIMIT = re.compile(r"^[<>≤≥]|\+$|∞|\b(n\.?d|b?lo[dq]|b[dq]l|over|under|below|above)\b|detect", re.IGNORECASE)
 TOO_LARGE = 1e150  # its square must be a number too
 FOR_A_LIMIT = "Where a row has no limit, write Inf or -Inf."
-FOR_A_COVARIATE = "Fill it in, or remove the row. To fit without such rows, say --drop-incomplete."
+FOR_A_COVARIATE = (
+    "To keep such rows, give it a law, as in: observed {0} ~ {1}, with its parameters declared. "
+    "To fit without them, say --drop-incomplete."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -307,7 +310,7 @@ class Encoder:
         limits = self.model.bounds if self.model.censored else ()  # to drop the rows without one would bias the fit
         needed = {
             v.name: f"{v.name} is data, which the model does not explain, so it cannot be left out. "
-            + (FOR_A_LIMIT if v in limits else FOR_A_COVARIATE)
+            + (FOR_A_LIMIT if v in limits else FOR_A_COVARIATE.format(*_with_a_law(v)))
             for v in self.model.read
             if v.kind == "data"
         }
@@ -385,3 +388,12 @@ class Encoder:
             advice = missing.advice(texts[codes[row]])
             self.fail(batch, position, row, f" is none of the levels {listing(known)}. {advice}")
         return values[codes]
+
+
+def _with_a_law(covariate: Variable) -> tuple[str, str]:
+    """Returns the two sides of a line that would explain a covariate."""
+    name = covariate.name
+    if covariate.axis:
+        law = "Categorical(share[j])" if covariate.levels is not None else "MvNormal(centre, spread)"
+        return f"{name}[{'j in ' * (covariate.levels is not None)}{covariate.axis.size}]", law
+    return name, "Normal(centre, sd=spread)" if covariate.levels is None else "Categorical(share)"

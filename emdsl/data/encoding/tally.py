@@ -22,6 +22,7 @@ class Tally:
     empty: int = 0  # rows left out, as they have no outcome
     incomplete: int = 0  # rows whose outcome was left out, as they lack a covariate
     missing: dict[str, Any] = field(default_factory=dict)  # cells, in each column of each variable
+    most_gaps: int = 0  # in one row, among the continuous cells that a later line uses
     censored: Counts = field(default_factory=Counts)
     answers: set[tuple[str, int, int]] = field(default_factory=set)  # each ordinal variable, column and level seen
     groups: int = 0  # with something observed
@@ -42,9 +43,7 @@ class Tally:
         self.rows += len(rows)
         self.weight += float(rows.weight.sum())
         self.censored += counted(model, rows)
-        for variable in (variable for variable in model.observed if np.isnan(rows[variable.name].sum())):
-            gaps = np.isnan(np.atleast_2d(rows[variable.name])).sum(1)
-            self.missing[variable.name] = self.missing.get(variable.name, 0) + gaps
+        self._count_gaps(rows, model)
         for name in (variable.name for variable in model.observed if variable.is_ordinal):
             for column, cells in enumerate(np.atleast_2d(np.nan_to_num(rows[name]).astype(int))):
                 self.answers |= {(name, column, int(level)) for level in np.flatnonzero(np.bincount(cells)) if level}
@@ -62,9 +61,17 @@ class Tally:
             lengths = np.diff(rows.per(model.series).starts, append=len(rows))
             self.series, self.longest = self.series + len(lengths), max(self.longest, int(lengths.max()))
 
+    def _count_gaps(self, rows: Block, model: Model) -> None:
+        used = np.zeros(1, int)
+        for variable in (variable for variable in model.observed if np.isnan(rows[variable.name].sum())):
+            gaps = np.isnan(np.atleast_2d(rows[variable.name]))
+            self.missing[variable.name] = self.missing.get(variable.name, 0) + gaps.sum(1)
+            used = used + (gaps.sum(0) if model.children(variable) and not variable.states else 0)
+        self.most_gaps = max(self.most_gaps, int(used.max()))
+
     def __add__(self, other: "Tally") -> "Tally":
         sums = {name: _added(count, vars(other)[name]) for name, count in vars(self).items()}
-        sums["longest"] = max(self.longest, other.longest)
+        sums |= {"longest": max(self.longest, other.longest), "most_gaps": max(self.most_gaps, other.most_gaps)}
         return Tally(**sums)
 
 

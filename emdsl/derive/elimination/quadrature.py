@@ -70,7 +70,8 @@ class Quadrature(Elimination):
 
     def reports(self) -> Iterator[tuple[str, Expr, tuple[Index, ...]]]:
         for unknown, mean in self.means.items():
-            variable = unknown.variable
+            if (variable := unknown.variable).kind != "latent":
+                continue
             assert variable.law
             at, mean = (unless_fixed(variable.law, estimate) for estimate in (self.nodes.values[unknown], mean))
             yield WITHIN.format(variable.name), (at - mean) ** 2, variable.entry.indices
@@ -78,9 +79,14 @@ class Quadrature(Elimination):
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         nodes, hidden = self.nodes, listed(*self.nodes.values)
-        yield remark(
-            "The posterior of {} is of no known family, because the log joint has the term {}.", hidden, nodes.obstacle
-        )
+        why = "is of no known family, because" if nodes.has_no_formula else "is found numerically, where"
+        yield remark(f"The posterior of {{}} {why} the log joint has the term {{}}.", hidden, nodes.obstacle)
+        if nodes.is_factor:
+            yield remark(
+                "Given the latents that follow, {} shares no term with another unknown. So the integral is a product "
+                "of small ones, and this factor is taken by itself.",
+                hidden,
+            )
         where = (
             "They are evenly spaced across the prior, and all rows share them (Bock and Aitkin)."
             if nodes.is_shared
@@ -95,6 +101,8 @@ class Quadrature(Elimination):
             replace(nodes.log_weight.array, low=0, look=Look("ω"))[nodes.log_weight.indices],
         )
         yield Weighed(self.bayes)
+        if any(unknown.variable.kind == "observed" for unknown in nodes.values):
+            yield remark("A cell that was seen has its own value at every node, so nothing is integrated over it.")
         yield remark(f"The posterior {'mean and variance are' if self.normal else 'mean is'}")
         yield from map(Equation, self.moments)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from emdsl.numerics.tolerances import NOTICEABLE
+from emdsl.numerics.tolerances import ACCURACY, NOTICEABLE, SAMPLED_ACCURACY
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,12 @@ class Quadrature(Integration):
     nodes: int  # for each row or group
     depth: int  # of integrals within integrals
     is_shared: bool  # one grid covers the prior, and so every mode
+    is_spherical: bool  # there are too many dimensions for a grid, so the error falls only slowly
 
     is_exact = False
     tolerance = NOTICEABLE
+
+    @property
+    def accuracy(self) -> float:
+        """The error of a log-likelihood past which the user is warned."""
+        return SAMPLED_ACCURACY if self.is_spherical else ACCURACY

@@ -10,6 +10,7 @@ from emdsl.numerics.tolerances import ACCURACY, NEGLIGIBLE
 
 AIM = ACCURACY / 10  # since the finer rule has an error too, and the estimates should not depend on the rule
 ROUGH = 2e-3  # enough to tell maxima apart
+STEADY = 0.2  # an error of a rule on spheres that moves no estimate by more than a small share of its standard error
 NESTED_SLACK = 10  # each step up the ladder costs an integral within an integral several times as much
 MOST_NESTED = 500  # nodes, past which it goes on only while it is not even roughly right
 DEAR = 100_000  # nodes over all rows, from which a rule is too costly to refine the estimates by next to nothing
@@ -32,6 +33,8 @@ def refined(problem: Problem, point: Point, aim: float, most_levels: int = 100, 
     if not isinstance(rule, Quadrature) or not point.is_valid:
         return Refined(problem, point, 0)
     aim *= NESTED_SLACK if rule.depth > 1 else 1
+    if rule.is_spherical:
+        aim = STEADY if is_thrifty or aim > ROUGH else rule.accuracy / 3
     error, last = np.inf, min(rule.last_level, rule.level + most_levels)
     while rule.level < last:
         finer = problem.with_rule(rule.level + 1, rule.modes)

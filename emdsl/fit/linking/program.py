@@ -11,7 +11,7 @@ from sympy import Expr
 from emdsl.algebra.evaluate import evaluate
 from emdsl.codegen.compiler import Compiled
 from emdsl.codegen.numpy.module import runnable
-from emdsl.codegen.runtime.quadrature import RULE_LEVEL, RULE_MODES
+from emdsl.codegen.runtime.quadrature import MOST_GAPS, RULE_LEVEL, RULE_MODES
 from emdsl.data.encoding.encoder import Levels
 from emdsl.derive import precise
 from emdsl.derive.derivation import slots
@@ -137,7 +137,8 @@ class _Linker:
 
     def _integration(self) -> Integration:
         posterior = self.derivation.e_step
-        searches = sum(not nodes.is_shared for nodes in self.derivation.nodes) + bool(posterior.laplace)
+        searches = len({nodes.plates for nodes in self.derivation.nodes if not nodes.is_shared})
+        searches += bool(posterior.laplace)
         has_many_states = any(c.previous and self.size(c.index.size) >= MANY_STATES for c in self.joint.classes)
         is_linked = self.model.is_crossed or posterior.states is not None or has_many_states
         cost = SEARCH_PASSES**searches * (LINKED_PASSES if is_linked else 1)
@@ -147,21 +148,24 @@ class _Linker:
 
     def _quadrature(self, cost: float) -> Quadrature:
         """Returns the rule that the sizes name, or else the coarsest, and adds its counts of nodes to the sizes."""
-        for nodes in self.derivation.nodes:
-            check_dimensions(list(nodes.values), sum(self.size(u.axis.size) if u.axis else 1 for u in nodes.values))
         module, is_shared = runnable(self.compiled.source), self.derivation.nodes[0].is_shared
+        for nodes, integral in zip(self.derivation.nodes, module.integrals):
+            check_dimensions(list(nodes.values), integral.dimensions({MOST_GAPS: 1, **self.sizes}))
         modes = 1 if is_shared or has_one_mode(self.derivation) else 2
         self.sizes = sizes = module.with_counts({RULE_LEVEL: 1, RULE_MODES: modes, **self.sizes})
         counts = (nodes.index.size.array for nodes in self.derivation.nodes)
         self.values |= {count: np.array(sizes[count.name]) for count in counts}
+        by_name = {integral.name: integral.count(sizes) for integral in module.integrals}
+        nests = [(*integral.outer, integral.name) for integral in module.integrals]
         return Quadrature(
             cost=cost,
             level=sizes[RULE_LEVEL],
             last_level=min(len(integral.ladder(sizes)) for integral in module.integrals),
             modes=sizes[RULE_MODES],
-            nodes=math.prod(integral.count(sizes) for integral in module.integrals),
-            depth=len(module.integrals),
+            nodes=max(math.prod(by_name[name] for name in nest) for nest in nests),
+            depth=1 if is_shared else max(map(len, nests)),
             is_shared=is_shared,
+            is_spherical=any(integral.is_spherical(sizes) for integral in module.integrals),
         )
 
     def _check_states(self) -> None:

@@ -11,6 +11,6 @@ MAX_INDICATORS = 2000  # columns that labels and products are expanded into
 MAX_UNKNOWNS = 2000  # solved for together
 MAX_DERIVED = 100_000  # entries of a derived quantity that is reported
 MAX_POWER = 1000
-MAX_INTEGRATED = 4  # dimensions of one numerical integral
+MAX_INTEGRATED = 20  # dimensions of one numerical integral
 MAX_GROUPINGS = 8
 MAX_LAG = 1000  # rows back
