@@ -81,7 +81,7 @@ class Compiled:
         try:
             self.derivation = self._derive()
         except TooWide as blocked:
-            self.model = replace(model, is_taken_as_crossed=True)
+            self.model = replace(model, is_taken_as_joint=True)
             try:
                 self.derivation = self._derive()
             except (ModelError, NoClosedForm):

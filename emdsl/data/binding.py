@@ -21,6 +21,7 @@ from emdsl.data.groups import shuffle
 from emdsl.data.groups.grouping import (
     GroupError,
     arranged,
+    check_crossed_series,
     codes_of,
     grouped,
     has_group,
@@ -174,9 +175,10 @@ def _summable(encoder: Encoder, batch: Batch, rows: Block) -> dict[int, np.ndarr
 def settled(encoder: Encoder, rows: Block, tally: Tally) -> Block:
     """Returns usable rows that hold whole groups, made ready for a pass, and adds them to the tally."""
     model, count = encoder.model, len(rows)
-    if model.group_columns[1:]:
-        codes = codes_of(model, rows)
-        model = model if encoder.is_fitted else nested(model, nesting_in(model, codes))
+    codes = codes_of(model, rows) if model.group_columns[1:] else {}
+    if not encoder.is_fitted:
+        check_crossed_series(model := nested(model, nesting_in(model, codes)) if codes else model, rows)
+    if codes:
         tally.nesting, tally.groupings = model.nesting, {name: int(groups.max()) + 1 for name, groups in codes.items()}
         rows = arranged(model, rows, codes)
     elif model.group:

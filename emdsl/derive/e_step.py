@@ -29,8 +29,8 @@ from emdsl.errors import ModelError
 from emdsl.language.model.ir import Model
 from emdsl.language.model.ties import how_to_nest
 
-# Each unknown goes to the first that takes it and finds a closed form.
-KINDS: list[type[Elimination]] = [Censored, Blocks, States, Crossed, Conjugate, Quadrature, Enumeration, Chain, Laplace]
+# Each unknown goes to the first that takes it and finds a closed form, unless it is one of a joint model's long vector.
+KINDS: list[type[Elimination]] = [Censored, Blocks, States, Conjugate, Quadrature, Enumeration, Chain]
 MOST_ONCE = 2  # entries of a latent of the whole table that get nodes. More are left to Laplace's method
 
 
@@ -127,7 +127,7 @@ class EStep:
 
 def eliminated(model: Model, joint: Joint, names: Names, shares_nodes: bool = True) -> EStep:
     """Finds an exact E-step if it can. Else the latent in the way gets nodes, and all is tried again given those."""
-    _check_crossed(model, joint)
+    _check_joint(model, joint)
     obstacles = {unknown: _steepest(joint.terms, unknown) for unknown in joint.continuous if unknown.needs_nodes}
     taken = set(names.taken)
     while True:
@@ -147,17 +147,16 @@ def _is_too_wide(model: Model, unknown: Continuous) -> bool:
     return is_wide or bool(unknown.axes[1:])
 
 
-def _check_crossed(model: Model, joint: Joint) -> None:
-    for variable in (candidate for candidate in model.variables if model.is_crossed and candidate.is_in_time):
-        cause = "the rows of a series must lie in one group of each grouping, and these groupings are crossed"
-        raise ModelError(variable.span, cause, how_to_nest(model))
+def _check_joint(model: Model, joint: Joint) -> None:
+    """Refuses the latents that cannot be part of one long normal vector, if the model needs that."""
     real = [unknown.variable for unknown in joint.continuous if unknown.is_real]
-    for variable in (
-        latent for latent in model.latents if model.is_crossed and latent.unit != ROW and latent not in real
-    ):
-        what = "a class" if variable.states else "bounded"
-        cause = f"the groupings are crossed, which only real latents such as normal ones can be, and {variable.name} is"
-        raise ModelError(variable.span, f"{cause} {what}", how_to_nest(model))
+    for variable in (v for v in model.latents if model.is_joint and (v.unit != ROW or v.is_chain) and v not in real):
+        what = f"{variable.name} is {'a class' if variable.states else 'bounded'}"
+        if model.is_crossed:
+            cause = f"the groupings are crossed, which only real latents such as normal ones can be, and {what}"
+            raise ModelError(variable.span, cause, how_to_nest(model))
+        cause = f"Laplace's approximation is needed here, which takes only real latents such as normal ones, and {what}"
+        raise ModelError(variable.span, cause, "" if variable.states else "Let its log or its logit be the latent.")
 
 
 def _first_form(joint: Joint, blocked: NoClosedForm) -> Expr:
@@ -185,7 +184,7 @@ def _given_nodes(model: Model, joint: Joint, nodes: list[Nodes], names: Names) -
         terms = step.left
         hidden = [unknown for unknown in hidden if unknown not in (first, *step.classes, *step.means)]
 
-    top = () if model.is_crossed else model.units[:1]
+    top = () if model.is_joint else model.units[:1]
     loglik = names.define("loglik", Look("ℓ"), collect(model, terms, top), top)
     result = EStep(steps=tuple(steps), loglik=loglik, joints={})
     for step in reversed(steps):
@@ -207,9 +206,9 @@ def _turn(unknown: Hidden) -> int:
 
 
 def _next_step(model: Model, first: Hidden, hidden: list[Hidden], terms: list[Term], names: Names) -> Elimination:
-    is_crossed = model.is_crossed and ROW not in first.plates
-    beside, obstacles = [unknown for unknown in hidden if is_crossed or unknown.plates == first.plates], []
-    for kind in KINDS:
+    is_joint = model.is_joint and isinstance(first, Continuous) and first.is_linked
+    beside, obstacles = [unknown for unknown in hidden if is_joint or unknown.plates == first.plates], []
+    for kind in (Crossed, Laplace) if is_joint else KINDS:
         if together := kind.gather(first, beside, terms):
             try:
                 _check_exact(kind, first, terms_with(together, terms), hidden)

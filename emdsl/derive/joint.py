@@ -172,7 +172,8 @@ def becomes_latent(model: Model, variable: Variable) -> bool:
 
 
 def _is_linked(model: Model, variable: Variable) -> bool:
-    return variable.is_chain or model.is_crossed and variable.unit != ROW
+    is_beside_states = model.has_curved_states and variable.kind == "latent" and variable.array.low == -math.inf
+    return variable.is_chain or is_beside_states or model.is_joint and variable.unit != ROW
 
 
 def _is_long(model: Model, variable: Variable) -> bool:

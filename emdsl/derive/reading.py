@@ -12,7 +12,7 @@ from emdsl.algebra.evaluate import Interpreter
 from emdsl.algebra.plates import FIRST, LATER, STEP
 from emdsl.algebra.symbols import ROW, TABLE, Array, Index, Ref
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.elimination.operations import Factorise, Link, Substitute
+from emdsl.derive.elimination.operations import Factorise, Link, Side, Substitute
 from emdsl.rows.blocks import Block
 
 WEIGHT = Array("#weight", "data", 0)
@@ -67,9 +67,14 @@ class Reading:
         ends = np.cumsum([0, *map(math.prod, shapes)])
         places = [start + np.arange(math.prod(shape)).reshape(shape) for start, shape in zip(ends, shapes)]
 
+        def met(side: Side, unit: Index) -> np.ndarray:
+            """Returns the places [entry, unit] of the unknowns that each unit meets on one side."""
+            plate, rows = system.groupings[side[0]], slice(None) if unit == ROW else self.starts[unit]
+            groups = (np.arange(size(ROW)) - side[1]).clip(0) if plate == ROW else self.levels[plate][rows] - 1
+            return places[side[0]][:, groups]
+
         def entries(link: Link) -> tuple[np.ndarray, ...]:
-            rows = slice(None) if link.unit == ROW else self.starts[link.unit]
-            left, right = (places[side][:, self.levels[system.groupings[side]][rows] - 1] for side in link.sides)
+            left, right = (met(side, link.unit) for side in link.sides)
             shape = self.values[link.precision.ref.array].shape
             return tuple(side.reshape(shape) for side in np.broadcast_arrays(left[:, None], right))
 
@@ -83,8 +88,10 @@ class Reading:
             self.values[operation.log_det.array] = np.asarray(arithmetic.log_det(matrix))
             self.values |= {link.covariance.array: inverse[entries(link)] for link in system.links}
             return
-        parts = [self.values[part.ref.array] for part in operation.parts]
-        solution = inverse @ np.concatenate([part.ravel() for part in parts])
+        parts, vector = [self.values[part.ref.array] for part in operation.parts], 0 * matrix[0]
+        for part, link in zip(parts, system.links):
+            np.add.at(vector, met(link.sides[0], link.unit).reshape(part.shape), part)
+        solution = inverse @ vector
         self.values |= {
             ref.array: solution[at].reshape(part.shape) for ref, at, part in zip(operation.solutions, places, parts)
         }

@@ -24,10 +24,10 @@ def too_entangled(count: int) -> MemoryError:
 
 
 class Link(NamedTuple):
-    """Each unit adds a block [i, j, unit] between its group in the grouping `left` and its group in `right`."""
+    """Each unit adds a block [i, j, unit] between its groups on two sides. A side is a grouping's place, and a lag."""
 
-    left: int
-    right: int
+    left: tuple[int, int]
+    right: tuple[int, int]
     entries: np.ndarray
     left_groups: np.ndarray
     right_groups: np.ndarray
@@ -120,19 +120,20 @@ class Layout:
         numbers = np.split(np.arange(self.ends[-1]), self.ends[:-1])
         unknowns = [numbered_part.reshape(shape) for numbered_part, shape in zip(numbers, shapes)]
         sides = [
-            (unknowns[link.left][:, None, link.left_groups], unknowns[link.right][:, link.right_groups])
+            (unknowns[link.left[0]][:, None, link.left_groups], unknowns[link.right[0]][:, link.right_groups])
             for link in links
         ]
+        self.parts = np.concatenate([pair[1].ravel() for link, pair in zip(links, sides) if link.left == link.right])
         sides += [pair[::-1] for link, pair in zip(links, sides) if link.left != link.right]
         rows, columns = np.concatenate([np.reshape(np.broadcast_arrays(*pair), (2, -1)) for pair in sides], 1)
         slots = numbered(sparse.csr_array((np.ones(len(rows), bool), (rows, columns))))
         is_of_largest = np.isin(np.arange(self.ends[-1]), max(numbers, key=len))
         self.slots, self.stages = entries_of(slots, rows, columns) - 1, list(stages_for(slots, is_of_largest))
-        self.row_starts, self.diagonal = slots.indptr[:-1], slots.diagonal() - 1
+        self.pattern, self.diagonal = slots, slots.diagonal() - 1
 
 
 class Sparse:
-    """The first links are those of each grouping with itself. `memory` keeps the layout from pass to pass.
+    """The first links are those of each side with itself. `memory` keeps the layout from pass to pass.
 
     Away from a mode, as under heavy tails, a precision may not be positive definite. It then has no `log_det`, and its
     diagonal is raised until it is, so that a solution still leads uphill.
@@ -142,15 +143,15 @@ class Sparse:
         from scipy.linalg import lapack
 
         self.links, self.lapack = links, lapack
-        self.shapes = [link.entries.shape[1:] for link in links if link.left == link.right]
+        self.shapes = [link.entries.shape[1:] for link in links if link.left == link.right and not link.left[1]]
         if (key := (*self.shapes, *(link.entries.shape for link in links))) not in memory:
             memory[key] = Layout(links, self.shapes)
         self.layout: Layout = memory[key]
         both_ways = (*links, *(link for link in links if link.left != link.right))
         entries = np.bincount(self.layout.slots, np.concatenate([link.entries.ravel() for link in both_ways]))
-        self.log_det = self.factorised(entries)
+        self.entries, self.log_det = entries, self.factorised(entries)
         if np.isnan(self.log_det):
-            entries[self.layout.diagonal] = 1.01 * np.add.reduceat(np.abs(entries), self.layout.row_starts)
+            entries[self.layout.diagonal] = 1.01 * np.add.reduceat(np.abs(entries), self.layout.pattern.indptr[:-1])
             self.factorised(entries)
 
     def factorised(self, entries: np.ndarray) -> float:
@@ -179,7 +180,8 @@ class Sparse:
         return left
 
     def solve(self, *parts: np.ndarray) -> list[np.ndarray]:
-        vector, held = np.concatenate([part.ravel() for part in parts]), []
+        """Returns the solution for each grouping, given what each side adds to the vector."""
+        vector, held = np.bincount(self.layout.parts, np.concatenate([part.ravel() for part in parts])), []
         for stage, pivots, _, matrix in self.eliminated:
             held.append(vector[stage.taken] / pivots)
             vector = vector[stage.rest] - matrix.T @ vector[stage.taken]

@@ -30,7 +30,9 @@ FILTERED = Array("#filtered", "posterior", 0, 1)
 def from_the_past(posterior: Posterior, record: Record, notices: list[str]) -> Iterator[Named]:
     """Yields filtered states and pseudo-residuals, unless the state depends on a latent of the whole series."""
     step = posterior.e_step.in_time
-    if step is not None and step is posterior.e_step.steps[-1]:
+    if step is not None and posterior.model.is_joint:
+        notices.append("there are no filtered states or pseudo-residuals, since no filter runs in this model.")
+    elif step is not None and step is posterior.e_step.steps[-1]:
         yield from (
             _of_chain(posterior, record, step, notices) if isinstance(step, Chain) else _of_states(posterior, record)
         )

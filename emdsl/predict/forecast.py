@@ -29,7 +29,9 @@ def obstacle(model: Model) -> str:
     """Says why the model cannot be continued, if it cannot."""
     if not model.is_series:
         return "only a series can be continued, and this model has no Markov chain and no previous"
-    if covariates := [variable.name for variable in model.covariates]:
+    holders = dict(model.nesting).get(model.series or "", ())
+    passed = [grouping.name for grouping in model.groupings if grouping.name not in (model.series, *holders)]
+    if covariates := [*(variable.name for variable in model.covariates), *passed]:
         return (
             f"a forecast needs the future of {listing(covariates)}. "
             "Add rows that have it, leave their outcomes empty, and predict with --fitted."

@@ -102,14 +102,14 @@ def as_one_unit(rows: Block) -> Block:
     return dataclasses.replace(rows, first=np.arange(len(rows)) == 0)
 
 
-def in_groupings(rows: Block, codes: Mapping[str, np.ndarray], is_nested: bool) -> Block:
-    """Arranges the rows by their codes in each grouping, the outermost first. Crossed groups make one unit."""
+def in_groupings(rows: Block, codes: Mapping[str, np.ndarray], sorted_by: list[str]) -> Block:
+    """Gives the rows their codes in each grouping, and sorts them by some. The first of those has the units."""
     rows = dataclasses.replace(rows, cells=rows.cells | {PER + name: groups for name, groups in codes.items()})
-    if not is_nested:
-        return as_one_unit(rows)
-    order = np.lexsort(list(codes.values())[::-1])
+    if not sorted_by:
+        return rows
+    order = np.lexsort([codes[name] for name in reversed(sorted_by)])
     rows = rows.changed(lambda array: array.take(order, -1))
-    return dataclasses.replace(rows, first=np.diff(next(iter(codes.values()))[order], prepend=-1) > 0)
+    return dataclasses.replace(rows, first=np.diff(codes[sorted_by[0]][order], prepend=-1) > 0)
 
 
 def combinations_of(*columns: np.ndarray) -> np.ndarray:
@@ -129,12 +129,12 @@ def straddling(inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
     return np.flatnonzero(holder[inner] != outer)
 
 
-def as_grouped(rows: Block, labels: Mapping[str, list], holders: Mapping[str, list[str]], is_nested: bool) -> Block:
+def as_grouped(rows: Block, labels: Mapping[str, list], holders: Mapping[str, list[str]], sorted_by: list) -> Block:
     codes = {name: combinations_of(*map(np.asarray, columns)) for name, columns in labels.items()}
     for inner, outer in ((inner, outer) for inner, outers in holders.items() for outer in outers):
         if len(straddling(codes[inner], codes[outer])):
             raise ValueError(f"this module takes each {inner} to lie in one {outer}, and these data are otherwise")
-    return in_groupings(rows, codes, is_nested)
+    return in_groupings(rows, codes, sorted_by)
 
 
 def blocks_of(rows: Block, size: int) -> Iterator[Block]:

@@ -92,11 +92,11 @@ def _first_rows(head: Block, model: Model) -> Iterator[Block]:
     for grouping in model.groupings:
         level, outer = head.per(grouping.name), [head.per(name) for name in grouping.plate.holders[-1:]]
         ranks.append(
-            level.group - (level.group[outer[0].starts[outer[0].group]] if outer and not model.is_crossed else 0)
+            level.group - (level.group[outer[0].starts[outer[0].group]] if outer and not model.is_joint else 0)
         )
     for groups, rows in GROUPS if len(ranks) == 1 else FEWER_GROUPS:
         kept = (np.array(ranks) < groups).all(0)
-        kept &= np.cumsum(kept) <= groups * rows if model.is_crossed else head.steps(model.series) <= rows
+        kept &= np.cumsum(kept) <= groups * rows if model.is_joint else head.steps(model.series) <= rows
         yield marked(head, kept)
 
 

@@ -91,7 +91,7 @@ def obstacle(model: Model, blocked: NoClosedForm) -> ModelError:
         )
         fix = "Use normal laws whose means are linear in the state, or a chain of classes."
         return ModelError(span, f"{cause}. The term {term} is in the way", fix)
-    if variable.is_once and not model.is_crossed:
+    if variable.is_once and not model.is_joint:
         cause = f"the term {term} leaves {name} no exact posterior, and it has too many entries for quadrature"
         rule = "Laplace's approximation needs a smooth density, with no class, scale or chain beside it"
         return ModelError(span, f"{cause}. {rule}", f"Make {name} a parameter with a prior.")

@@ -56,7 +56,7 @@ class Layers(Oracle):
                     values[v] = np.exp(logs)
                 return stretch + self.log_joints(rows, values | apart(np.tile(case, (len(points), 1)), classes))
 
-            return integral(log_joint, sum(map(np.prod, others.values())), self.model.is_crossed)
+            return integral(log_joint, sum(map(np.prod, others.values())), self.model.is_joint)
 
         return special.logsumexp(list(map(given, cases)))
 

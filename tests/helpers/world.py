@@ -185,7 +185,7 @@ class World:
     def grouped(self, count, size):
         """Of nested groupings, each holds two groups of the next, or one. Crossed ones are drawn at random."""
         ir, rows = self.ir, Block(cells={}, weight=np.ones(count))
-        if not ir.group_columns[not ir.has_once :]:
+        if not ir.group_columns[not ir.is_one_unit :]:
             self.labels = {ir.group: np.arange(count) // size + 1} if ir.group else {}
             return replace(rows, first=np.arange(count) % (size if ir.group else count) == 0) if ir.ties_rows else rows
         self.labels, labels = {}, np.arange(count) * 2 // (2 * size - 1)
@@ -195,8 +195,8 @@ class World:
             self.labels |= dict.fromkeys(grouping.columns, labels)
             labels = labels // 2
         codes = {grouping.name: combinations_of(*map(self.labels.get, grouping.columns)) for grouping in ir.groupings}
-        rows = in_groupings(rows, codes, not ir.is_crossed)
-        return as_one_unit(rows) if ir.has_once else rows
+        rows = in_groupings(rows, codes, ir.sorted_by)
+        return as_one_unit(rows) if ir.is_one_unit else rows
 
     @property
     def data(self):

@@ -21,9 +21,9 @@ def crossed_design(rng, counts, sizes, rows):
     for side, (members, count, size) in enumerate(zip(groups, counts, sizes)):
         design[np.arange(len(members)), starts[side] + np.arange(size)[:, None] * count + members] = loadings[side]
         blocks = np.einsum("in,jn,ng->ijg", loadings[side], loadings[side], np.eye(count)[members])
-        links.append(Link(side, side, blocks + np.eye(size)[..., None], np.arange(count), np.arange(count)))
+        links.append(Link((side, 0), (side, 0), blocks + np.eye(size)[..., None], np.arange(count), np.arange(count)))
     for a, b in zip(*np.triu_indices(len(counts), 1)):
-        links.append(Link(a, b, loadings[a][:, None] * loadings[b], groups[a], groups[b]))
+        links.append(Link((a, 0), (b, 0), loadings[a][:, None] * loadings[b], groups[a], groups[b]))
 
     def along(side, members):
         return starts[side] + np.arange(sizes[side])[:, None] * counts[side] + members

@@ -255,7 +255,7 @@ def _routine(tensor: Tensor, operands: Sequence[Labelled]) -> Code:
             return call("Chain", first, others[0].then("[..., None]") if is_constant else others[0], *others[1:])
         case op.Factorise(sides):
             links = zip(sides, others[::3], others[1::3], others[2::3])
-            return call("Sparse", first, *(call("Link", *pair, *entries) for pair, *entries in links))
+            return call("Sparse", first, *(call("Link", *map(str, pair), *entries) for pair, *entries in links))
         case op.Substitute():
             return first.then(f".solve({listed(others)})")
     return _moments(tensor, operands)

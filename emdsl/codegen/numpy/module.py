@@ -33,7 +33,8 @@ from emdsl.language.model.ir import Model
 
 MODULE_NAMES = (
     "np special params stats sizes rows along curved posterior sweep block summarise keep "
-    "e_step m_step log_prior score slopes score_rows latents memberships integrands priors ascent fit INTEGRALS MODES"
+    "e_step m_step log_prior score slopes score_rows latents memberships integrands priors ascent remainders "
+    "fit INTEGRALS MODES"
 )
 BETWEEN = "    {} lies between {} and {},\n    and may be given as any value there. An open end is that of its support."
 RULE = "    A higher `level` has more nodes, and they are laid around up to so many `modes` of each posterior."
@@ -47,7 +48,8 @@ PURPOSES = {
     "memberships": "For one block, sums of each class's posterior: alone, times another's, and as an entropy.",
     "integrands": "For one block, the log of the joint density at each node, times the node's weight.",
     "priors": "For one block, the log of the latents' own density at each node, times the node's weight.",
-    "ascent": "The log joint at the latents' values among the sizes, its slopes there, and a step of Newton's method.",
+    "ascent": "The log joint at the latents' values among the sizes, and a step of Newton's method from there.",
+    "remainders": "What the log joint has beyond its quadratic about the mode, at the offsets among the sizes.",
     "terms": "The terms of Q for Newton's method, with their derivatives along the directions given.",
     "terms_on_rows": "For one block, the terms of Q for Newton's method, with their derivatives along the directions.",
 }
@@ -113,7 +115,7 @@ class Printer:
             self.names[objective] = name = self.identifiers().fresh("q_" + "_".join(objective.unknowns[:3]))
             self.reserved += [name, f"{name}_rows", f"{name}_rest"]
         functions = [program.e_step, program.m_step, program.log_prior, program.score, program.priors, program.ascent]
-        functions.append(program.score_on_rows)
+        functions += [program.score_on_rows, program.remainders]
         for objective in program.objectives:
             functions += filter(None, (objective.on_statistics, objective.on_rows))
         self.measures = measures.needed(functions)
@@ -145,6 +147,7 @@ class Printer:
             yield self._plain("priors", "rows, params, sizes", program.priors)
         if program.ascent.stages[0]:
             yield self._plain("ascent", "rows, params, sizes", program.ascent)
+            yield self._plain("remainders", "rows, params, sizes", program.remainders)
 
     def laws(self) -> Iterator[str]:
         for law, wanted in self.measures.items():
@@ -261,7 +264,7 @@ def _sizes(derivation: Derivation) -> dict[str, str]:
 
 
 def _grouping(model: Model) -> Iterator[str]:
-    if model.group_columns[not model.has_once :]:
+    if model.group_columns[not model.is_one_unit :]:
         labels = {
             grouping.name: f"[{listed(f'data[{string(name)}]' for name in grouping.columns)}]"
             for grouping in model.groupings
@@ -269,8 +272,8 @@ def _grouping(model: Model) -> Iterator[str]:
         holders = {name: list_of_strings(outer) for name, outer in model.nesting}
         yield from statement("labels = ", Code(dict_of(labels)), 1)
         yield from statement("holders = ", Code(dict_of(holders)), 1)
-        yield f"    rows = as_grouped(rows, labels, holders, is_nested={not model.is_crossed})"
-        yield from ["    rows = as_one_unit(rows)"] * model.has_once
+        yield f"    rows = as_grouped(rows, labels, holders, sorted_by={list_of_strings(model.sorted_by)})"
+        yield from ["    rows = as_one_unit(rows)"] * model.is_one_unit
     elif model.ties_rows:
         column = f"np.asarray(data[{string(model.group)}])" if model.group else "rows.weight"
         yield f"    rows = in_groups(rows, {column})"

@@ -1,4 +1,4 @@
-"""The joint mode of crossed latents, at which Laplace's approximation is taken."""
+"""The joint mode of linked latents, at which Laplace's approximation is taken."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -35,8 +35,7 @@ class AtMode(ModuleWrapper):
         """Returns the mode by Newton's method, with each step halved until it does not fall, or None if that fails."""
         here = self.module.ascent(rows, params, {**sizes, **mode})
         for _ in range(MOST_ASCENTS):
-            rise = sum((here[name] * here[f"slope {name}"]).sum() for name in mode)
-            if rise < AT_THE_TOP:
+            if (rise := here["promise"]) < AT_THE_TOP:
                 return {name: value + here[name] for name, value in mode.items()}
             for length in 0.5 ** np.arange(MOST_HALVINGS if np.isfinite(rise) else 0):
                 tried = {name: value + length * here[name] for name, value in mode.items()}

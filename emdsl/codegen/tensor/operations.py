@@ -302,11 +302,11 @@ class Factorise(Operation):
     """
 
     gives = Type.RECORD
-    sides: tuple[tuple[int, int], ...]
+    sides: tuple[tuple[tuple[int, int], tuple[int, int]], ...]
 
 
 class Substitute(Operation):
-    """An item [i, g] for each grouping: from `Factorise`, and as many parts of a vector."""
+    """An item [i, g] for each grouping: from `Factorise`, and a part of a vector for each side."""
 
     gives = Type.TUPLE
 

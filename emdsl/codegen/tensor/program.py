@@ -88,6 +88,7 @@ class Program:
     integrands: Function  # with no results if there is no numerical integral
     priors: Function  # the latents' part of the integrands, which needs no E-step
     ascent: Function  # towards the mode, with no results unless there is a Laplace approximation
+    remainders: Function  # likewise
 
     @property
     def on_rows(self) -> list[Function]:

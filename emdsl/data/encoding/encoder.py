@@ -193,10 +193,14 @@ class Encoder:
 
     def series(self, batch: Batch) -> np.ndarray:
         """Numbers the series of each row, in the order in which they come. A row that names none has -1."""
-        if GROUP not in self.positions:
+        names, timed = self.model.group_columns, self.model.timed
+        wanted = names if not timed else timed.grouping.columns if timed.grouping else ()
+        if GROUP not in self.positions or not wanted:
             return np.zeros(len(batch), int)
         columns, lacking = self._groups(batch)
-        return np.where(lacking.any(0), -1, combinations_of(*map(as_numbers, columns)))
+        return np.where(
+            lacking.any(0), -1, combinations_of(*(as_numbers(columns[names.index(name)]) for name in wanted))
+        )
 
     def check_blanks(self, batch: Batch, rows: Block, void: np.ndarray) -> None:
         """Refuses a blank beside a limit, which a laboratory leaves for "not detected" and for "not measured"."""

@@ -14,7 +14,7 @@ from emdsl.data.tables.cells import numbered
 from emdsl.errors import DataError, quote
 from emdsl.language.model.groupings import Grouping, Nesting, nesting_from
 from emdsl.language.model.ir import Model
-from emdsl.language.model.ties import as_combination
+from emdsl.language.model.ties import as_combination, stated_nesting
 from emdsl.language.model.variables import Variable
 from emdsl.rows.blocks import (
     BORROWED,
@@ -28,6 +28,7 @@ from emdsl.rows.blocks import (
 )
 from emdsl.rows.handling import as_text, marked, with_cells
 
+TIMES = {"t", "time", "date", "year", "quarter", "month", "week", "day", "wave", "period"}  # as names of groupings
 Names = Mapping[str, list[str]]  # each variable's columns
 
 
@@ -81,7 +82,7 @@ def codes_of(model: Model, rows: Block) -> dict[str, np.ndarray]:
 
 def nesting_in(model: Model, codes: Mapping[str, np.ndarray]) -> Nesting:
     """Returns the nesting that the model states or the rows show. Of two groupings alike, the first is the outer."""
-    holders = {name: set(outer_names) for name, outer_names in model.nesting}
+    holders = {name: set(outer_names) for name, outer_names in stated_nesting(model, may_cross=True)}
     for outer, inner in (*itertools.combinations(codes, 2), *itertools.combinations(reversed(list(codes)), 2)):
         if inner not in dict(nesting_from(holders))[outer] and not len(straddling(codes[inner], codes[outer])):
             holders[inner].add(outer)
@@ -98,14 +99,29 @@ def arranged(model: Model, rows: Block, codes: Mapping[str, np.ndarray]) -> Bloc
             both = " and in ".join(_group_name(model, rows, at, outer) for at in (other, row))
             cause = f"{_group_name(model, rows, row, inner)} is found in {both}"
             rule = f"this model needs each {inner.name} to lie in one {outer.name}"
-            if any(variable.is_in_time and variable.grouping == inner for variable in model.variables):
-                rule += ", as a series cannot be crossed with other groups"
             advice = as_combination(outer, inner)
-            if any(latent.is_chain and latent.grouping == inner for latent in model.latents):
+            if model.chain and model.chain.grouping == inner:
+                rule += ", as a chain of classes cannot be crossed with other groups"
                 advice += f". {_one_series_for_all(outer, inner)}"
             raise GroupError(f"{cause}, but {rule}. {advice}")
-    rows = in_groupings(rows, {g.name: codes[g.name] for g in model.groupings}, not model.is_crossed)
-    return as_one_unit(rows) if model.has_once else rows
+    rows = in_groupings(rows, {g.name: codes[g.name] for g in model.groupings}, model.sorted_by)
+    return as_one_unit(rows) if model.is_one_unit else rows
+
+
+def check_crossed_series(model: Model, rows: Block) -> None:
+    """Refuses series that run through several groups of a grouping, where that looks like a slip of the model."""
+    if not (model.timed and model.is_crossed):
+        return
+    codes, series = codes_of(model, rows), model.timed.grouping
+    for other in (g for g in model.groupings if g != series and not (series and g.plate.follows(series.plate))):
+        cells = combinations_of(codes[other.name], *([codes[series.name]] if series else []))
+        cause = f"the series of {model.timed.name} would run through several groups of {other.name}"
+        if series and series.name.casefold() in TIMES and other.name.casefold() not in TIMES:
+            raise GroupError(f"{cause}. {_one_series_for_all(other, series)}")
+        if all((np.diff(groups) >= 0).all() for groups in (cells, codes[other.name])) and cells[-1] < len(rows) / 2:
+            if other.name.casefold() not in TIMES:
+                fix = as_combination(other, series) if series else f"Add to its line: per {', '.join(other.columns)}"
+                raise GroupError(f"{cause}, whose rows come one group after another. {fix}")
 
 
 def _one_series_for_all(outer: Grouping, inner: Grouping) -> str:
@@ -202,7 +218,7 @@ def _check_clusters(model: Model, rows: Block) -> None:
         for row in np.flatnonzero((np.abs(np.diff(rows[CLUSTER])) > 0) & (np.diff(rows.group) == 0))[:1]:
             group = (
                 "a table whose rows share latents"
-                if model.has_once
+                if model.is_one_unit and not model.is_crossed
                 else "a crossed table"
                 if model.is_crossed
                 else _group_name(model, rows, row, model.groupings[0])

@@ -8,6 +8,7 @@ from emdsl.derive.definitions import Definition
 from emdsl.derive.joint import Class
 
 PATTERNS = Index("o", size_symbol("#patterns"), "lookup", "#pattern")  # of missing cells
+Side = tuple[int, int]  # the place of a plate in a sparse system, and for states how many rows back they lie
 CHAIN, SYSTEM = "#chain", "#system"  # the keys of forward-backward and of a factorisation among an E-step's results
 
 
@@ -67,9 +68,9 @@ class Kalman:
 
 @dataclass(frozen=True, kw_only=True)
 class Link:
-    """The entries of a precision that join the latents of two groupings, or of one. Each unit adds to one block."""
+    """The entries of a precision that join the latents of two plates, or of one. Each unit adds to one block."""
 
-    sides: tuple[int, int]  # the places of those groupings
+    sides: tuple[Side, Side]
     axes: tuple[Index | None, Index | None]
     precision: Definition
     covariance: Ref  # the inverse, at the same entries
@@ -81,16 +82,16 @@ class Link:
 
 @dataclass(frozen=True, kw_only=True)
 class Factorise:
-    """One sparse precision, for all the groups of all these groupings."""
+    """One sparse precision, for all the groups of all these groupings, among which the rows may be one."""
 
     groupings: tuple[Index, ...]
-    links: tuple[Link, ...]  # first each grouping's with itself
+    links: tuple[Link, ...]  # first each side's with itself, and among those the ones that lie no rows back
     log_det: Ref
 
 
 @dataclass(frozen=True, kw_only=True)
 class Substitute:
-    """The inverse of that times a vector, which has a part for each grouping."""
+    """The inverse of that times a vector. Each side adds a part to the vector, and each grouping has a solution."""
 
     system: Factorise
     parts: tuple[Definition, ...]

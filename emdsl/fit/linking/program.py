@@ -140,7 +140,7 @@ class _Linker:
         searches = len({nodes.plates for nodes in self.derivation.nodes if not nodes.is_shared})
         searches += bool(posterior.laplace)
         has_many_states = any(c.previous and self.size(c.index.size) >= MANY_STATES for c in self.joint.classes)
-        is_linked = self.model.is_crossed or posterior.states is not None or has_many_states
+        is_linked = self.model.is_joint or posterior.states is not None or has_many_states
         cost = SEARCH_PASSES**searches * (LINKED_PASSES if is_linked else 1)
         if self.derivation.nodes:
             return self._quadrature(cost)

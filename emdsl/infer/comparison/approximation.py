@@ -36,7 +36,7 @@ def integrated_alike(a: Side, b: Side, data: Any) -> Iterator[Side]:
 
 
 def _by_laplace(side: Side, data: Any) -> Side:
-    compiler, record = Compiler(replace(side.model, is_taken_as_crossed=True)), side.record
+    compiler, record = Compiler(replace(side.model, is_taken_as_joint=True)), side.record
     program = link(compiler.given(record.data["missing"]), record.sizes, record.levels, record.params)
     if not isinstance(program.integration, Laplace):
         raise FitError("a latent of the rows still needs nodes")

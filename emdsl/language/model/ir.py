@@ -1,5 +1,6 @@
 """The checked model. Every name is resolved, every shape agrees, and every `let` is written out."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,8 +8,9 @@ from functools import cached_property
 import numpy as np
 from sympy import Expr
 
+from emdsl.algebra.calculus import degree
 from emdsl.algebra.evaluate import Values, evaluate
-from emdsl.algebra.identities import bounds, is_share
+from emdsl.algebra.identities import bounds, is_share, tidy
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.plates import Plates
 from emdsl.algebra.symbols import ROW, TABLE, Array, Index, Ref, lag_of
@@ -20,6 +22,7 @@ from emdsl.language.laws import (
     Formal,
     Law,
     Markov,
+    Point,
     Tensor,
     Truncated,
     index_over,
@@ -82,7 +85,7 @@ class Model:
     params: tuple[Parameter, ...]
     variables: tuple[Variable, ...]
     derived: tuple[Derived, ...]
-    is_taken_as_crossed: bool = False  # though its groups are nested, so that Laplace's method integrates them
+    is_taken_as_joint: bool = False  # though its groups are nested, so that Laplace's method integrates them
 
     @property
     def comment(self) -> str:
@@ -174,13 +177,32 @@ class Model:
 
     @property
     def is_crossed(self) -> bool:
+        """Whether two groupings cut across each other, or a series runs through several groups."""
         lacks_a_holder = (len(grouping.plate.holders) < place for place, grouping in enumerate(self.groupings))
-        return self.is_taken_as_crossed or any(lacks_a_holder)
+        return any(lacks_a_holder) or bool(self.groupings) and self.series != self.groupings[-1].name
+
+    @cached_property
+    def has_curved_states(self) -> bool:
+        """Whether the log joint is no quadratic in the states and the rows' real latents beside them."""
+        moving = [state.array for state in self.evolving]
+        of_rows = [v.array for v in self.latents if v.unit == ROW and not v.states and v.array.low == -math.inf]
+        for variable in self.variables:
+            if variable.law and not {variable.array, *variable.parents}.isdisjoint(moving):
+                moving += [array for array in of_rows if array in (variable.array, *variable.parents)]
+                densities = (law.log_density(variable.draw) for law in variable.branches if not isinstance(law, Point))
+                if variable.censoring or any(degree(tidy(density), moving) > 2 for density in densities):
+                    return True
+        return False
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether the latents of all groups and the states of all rows are integrated at once, as one long vector."""
+        return self.is_taken_as_joint or self.is_crossed or self.has_curved_states
 
     @property
     def has_inner_groups(self) -> bool:
         """Whether some groups are smaller than the parts of the table that are independent."""
-        return bool(self.groupings[not self.has_once :]) or self.is_crossed
+        return bool(self.groupings[not self.has_once :]) or self.is_joint
 
     @property
     def has_once(self) -> bool:
@@ -194,7 +216,7 @@ class Model:
     @property
     def is_one_unit(self) -> bool:
         """Whether latents tie all the rows together, so that no part of the table is independent of the rest."""
-        return self.is_crossed or self.has_once
+        return self.is_joint or self.has_once
 
     @cached_property
     def units(self) -> Plates:
@@ -216,7 +238,7 @@ class Model:
 
     @property
     def is_series(self) -> bool:
-        """Whether the order of the rows matters. Each of the innermost groups is a series."""
+        """Whether the order of the rows matters."""
         return any(variable.is_in_time for variable in self.variables)
 
     @property
@@ -233,8 +255,20 @@ class Model:
 
     @property
     def series(self) -> str | None:
-        """The grouping whose groups are the series."""
-        return self.groupings[-1].name if self.groupings else None
+        """The grouping whose groups are the series: the one that a line in time names, or else the innermost."""
+        return self.timed.group if self.timed else self.groupings[-1].name if self.groupings else None
+
+    @property
+    def sorted_by(self) -> list[str]:
+        """The groupings whose rows must stand together, the outermost first."""
+        if self.is_joint:
+            return [self.series] if self.is_series and self.series else []
+        return [grouping.name for grouping in self.groupings]
+
+    @cached_property
+    def timed(self) -> Variable | None:
+        """The first line that says what the series are. A state with no `per` makes one of the whole table."""
+        return next((v for v in self.variables if v.is_in_time and (v.group or isinstance(v.law, Evolving))), None)
 
     @property
     def chain(self) -> Variable | None:

@@ -15,11 +15,11 @@ LOOK_AS_FAR = (
 )
 
 
-def stated_nesting(model: Model) -> Nesting:
+def stated_nesting(model: Model, *, may_cross: bool = False) -> Nesting:
     """Returns the nesting that the model itself states.
 
     A grouping lies in one whose columns it has, and in that of a latent which its own latent depends on. The grouping
-    of a series lies in all others.
+    of a series lies in all others, unless it `may_cross` them, which that of a discrete chain never can.
     """
     groupings = _groupings(model)
     holders = {
@@ -32,7 +32,7 @@ def stated_nesting(model: Model) -> Nesting:
                 cause = f"{variable.name} cannot depend on {parent.name}, as one {variable.group} has several of those"
                 raise ModelError(variable.span, cause, "A latent may depend on those of coarser groups.")
             holders[variable.group].add(parent.group)
-    for series in [variable.group for variable in model.variables if variable.is_in_time and variable.group][:1]:
+    if model.timed and (series := model.timed.group) and (model.chain or not may_cross):
         holders[series] |= {name for name, outer in nesting_from(holders) if series not in (name, *outer)}
     return nesting_from(holders)
 
@@ -88,8 +88,10 @@ def _check_chain(model: Model, variable: Variable) -> None:
 
 
 def _check_within_groups(model: Model, variable: Variable) -> None:
-    if variable.group != model.series:
-        fix = f"{'Write' if variable.group else 'Add'}: per {', '.join(model.groupings[-1].columns)}"
+    if variable.group != model.series or model.chain and model.groupings and variable.grouping != model.groupings[-1]:
+        series = model.timed.grouping if model.timed and model.series and not model.chain else model.groupings[-1]
+        assert series
+        fix = f"{'Write' if variable.group else 'Add'}: per {', '.join(series.columns)}"
         raise ModelError(
             variable.span, f"this {'chain' if variable.is_chain else 'series'} runs across the groups", fix
         )

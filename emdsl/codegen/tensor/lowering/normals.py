@@ -19,6 +19,12 @@ def _padded(scope: Scope, tensor: Tensor, ref: Ref, axes: Axes) -> Tensor:
     return scope.build.at(Value(tensor, ref.indices), full).tensor
 
 
+def _weighted(scope: Scope, tensor: Tensor, ref: Ref, axes: Axes) -> Tensor:
+    if ROW in axes:
+        tensor = scope.build.map(op.Arithmetic.MULTIPLY, Value(tensor, ref.indices), scope.weight).tensor
+    return _padded(scope, tensor, ref, axes)
+
+
 def _keep(scope: Scope, ref: Ref, whole: Tensor, part: op.Field | op.Item, axes: Axes) -> None:
     build = scope.build
     table = build.part(whole, part, [S.One if axis is None else axis.size for axis in axes])
@@ -41,10 +47,9 @@ def kalman(scope: Scope, step: Kalman, inputs: Sequence[Tensor]) -> None:
 def factorise(scope: Scope, step: Factorise, precisions: Sequence[Tensor]) -> None:
     build, operands = scope.build, [scope.read(op.Source.ROWS, "memory", type=op.Type.RECORD)]
     for link, tensor in zip(step.links, precisions):
-        if link.unit == ROW:
-            tensor = build.map(op.Arithmetic.MULTIPLY, Value(tensor, link.precision.ref.indices), scope.weight).tensor
-        operands.append(_padded(scope, tensor, link.precision.ref, (*link.axes, link.unit)))
-        operands += [scope.level(step.groupings[side], link.unit).tensor for side in link.sides]
+        operands.append(_weighted(scope, tensor, link.precision.ref, (*link.axes, link.unit)))
+        for at, lag in link.sides:
+            operands.append((scope.before(lag) if lag else scope.level(step.groupings[at], link.unit)).tensor)
     factorised = build.apply(op.Factorise(tuple(link.sides for link in step.links)), *operands)
     record = scope.records[SYSTEM] = build.named(factorised.tensor, "system", comment="The sparse factorisation.")
     _keep(scope, step.log_det, record, op.Field("log_det"), ())
@@ -56,7 +61,7 @@ def factorise(scope: Scope, step: Factorise, precisions: Sequence[Tensor]) -> No
 
 def substitute(scope: Scope, step: Substitute, parts: Sequence[Tensor]) -> None:
     axes = [(link.axes[0], link.unit) for link in step.system.links]
-    vectors = (_padded(scope, tensor, part.ref, part_axes) for tensor, part, part_axes in zip(parts, step.parts, axes))
+    vectors = (_weighted(scope, tensor, part.ref, along) for tensor, part, along in zip(parts, step.parts, axes))
     solved = scope.build.apply(op.Substitute(), scope.records[SYSTEM], *vectors).tensor
     for at, (ref, solution_axes) in enumerate(zip(step.solutions, axes)):
         _keep(scope, ref, solved, op.Item(at), solution_axes)

@@ -13,13 +13,14 @@ from emdsl.codegen.tensor.builder import Value
 from emdsl.codegen.tensor.lowering.e_step import Describe, EStepLowering
 from emdsl.codegen.tensor.lowering.expressions import Lowering
 from emdsl.codegen.tensor.lowering.m_step import gradient, m_step, objective
-from emdsl.codegen.tensor.lowering.scope import HANDED_ON, Scope
+from emdsl.codegen.tensor.lowering.scope import HANDED_ON, Scope, shape_of
 from emdsl.codegen.tensor.operations import Arithmetic, Read, Source
 from emdsl.codegen.tensor.products import Factor, contracted
 from emdsl.codegen.tensor.program import Function, Program
 from emdsl.codegen.tensor.schedule import live
 from emdsl.derive import marginals
 from emdsl.derive.derivation import Derivation
+from emdsl.derive.elimination.normal.laplace import DRAW
 from emdsl.derive.elimination.operations import CHAIN, PATTERNS, SYSTEM
 from emdsl.derive.elimination.quadrature import Quadrature
 from emdsl.derive.updates import Newton
@@ -49,6 +50,7 @@ def lowered(derivation: Derivation, describe: Describe, returns_all: bool = Fals
         integrands=integrands,
         priors=_at_nodes(derivation, lambda step: step.log_prior),
         ascent=_ascent(derivation, describe),
+        remainders=_remainders(derivation),
     )
 
 
@@ -57,10 +59,24 @@ def _ascent(derivation: Derivation, describe: Describe) -> Function:
     if step := derivation.e_step.laplace:
         e_step.run_operations()
         results["height"] = e_step.lower(with_bounded_logs(step.height)).tensor
-        for mode, slope, move in zip(step.modes.values(), step.solution.parts, step.solution.solutions):
-            results[f"slope {mode.array.name}"] = e_step.lower(slope.ref).tensor
+        results |= {"promise": e_step.lower(step.promise).tensor, SYSTEM: e_step.scope.records[SYSTEM]}
+        for mode, move in zip(step.modes.values(), step.solution.solutions):
             results[mode.array.name] = e_step.lower(move).tensor
     return e_step.build.function(results)
+
+
+def _remainders(derivation: Derivation) -> Function:
+    """Returns what the lines have beyond the quadratic of Laplace's method, [draw, unit], by each unit's grouping."""
+    e_step = EStepLowering(derivation, lambda part: "")
+    if not (step := derivation.e_step.laplace):
+        return e_step.build.function({})
+    for offset in step.offsets.values():
+        e_step.scope.readers[offset.array] = partial(
+            e_step.scope.read, Source.SIZE, offset.array.name, shape_of(offset)
+        )
+    e_step.run_operations()
+    tables = step.remainders(derivation.model).items()
+    return e_step.build.function({u.of: e_step.lower.at(with_bounded_logs(t), (DRAW, u)).tensor for u, t in tables})
 
 
 def _log_prior(derivation: Derivation) -> Function:

@@ -1,8 +1,8 @@
-"""Normal latents of crossed groupings, all at once, by a sparse factorisation.
+"""Normal latents of crossed groupings, and any states beside them, all at once, by a sparse factorisation.
 
 A rater's effect meets that of every item that she rated, so no group can be integrated out by itself. All the effects
 are one long vector, in which the log joint is quadratic. Its precision has an entry only where two effects share a
-term, and Q needs the covariance at just those entries.
+term, and Q needs the covariance at just those entries. A state likewise meets those of the rows before it.
 """
 
 import itertools
@@ -15,26 +15,43 @@ from scipy.special import ndtri
 from sympy import Add, Expr
 
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import all_indices, rename
+from emdsl.algebra.indices import all_indices, refs, rename
 from emdsl.algebra.plates import unit_of
-from emdsl.algebra.symbols import Index, Look, Ref
+from emdsl.algebra.symbols import ROW, Index, Look, Ref, lag_of
 from emdsl.derive.definitions import Names, collect
 from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.normal.gaussian import Gaussian, check_quadratic
 from emdsl.derive.elimination.normal.stacks import Covariance, Normal, Stack, at_zero
-from emdsl.derive.elimination.operations import SYSTEM, Factorise, Link, Substitute
-from emdsl.derive.elimination.protocol import Hidden, terms_with
+from emdsl.derive.elimination.operations import SYSTEM, Factorise, Link, Side, Substitute
+from emdsl.derive.elimination.protocol import Hidden
 from emdsl.derive.elimination.remarks import Equation, Line, Listed, listed, remark
 from emdsl.derive.joint import Continuous, Term
-from emdsl.language.laws import Tensor
+from emdsl.errors import ModelError
+from emdsl.language.laws import Evolving, Point, Tensor
 from emdsl.language.model.ir import Model
 from emdsl.numerics.paths import sparse_deviations
 
 
 def stacks_of(model: Model, hidden: list[Continuous], terms: list[Term]) -> dict[Index, Stack]:
-    """Returns the unknowns of each grouping, as one stack for each."""
+    """Returns the unknowns of each grouping and of the rows, as one stack for each."""
+    for state in (unknown.variable for unknown in hidden if isinstance(unknown.variable.law, Evolving)):
+        if state.has_branch(Point) or any(child.has_branch(Point) for child in model.children(state)):
+            cause = f"{state.name} is seen through a link or crossed with groups, so it and its outcomes need noise"
+            raise ModelError(state.span, cause, "For a slope that never changes, use a parameter times the time.")
     by_unit = {unit: [unknown for unknown in hidden if unit_of(unknown.plates) == unit] for unit in model.units}
     return {unit: Stack.of(unknowns, terms) for unit, unknowns in by_unit.items() if unknowns}
+
+
+def _terms_of(stack: Stack, terms: Iterable[Term]) -> list[Term]:
+    return [t for t in terms if any(ref.array in stack.arrays and lag_of(ref) == stack.lag for ref in refs(t.body))]
+
+
+def _name(stack: Stack) -> str:
+    return stack.name + f"_back_{stack.lag}" * bool(stack.lag)
+
+
+def _tag(stack: Stack) -> str:
+    return stack.arrays[0].name + f"−{stack.lag}" * bool(stack.lag)
 
 
 class System:
@@ -45,23 +62,27 @@ class System:
     ) -> None:
         self.model, self.terms, self.names, self.point = model, terms, names, point
         self.groupings, self.stacks = tuple(stacks), list(stacks.values())
-        places = range(len(self.stacks))
-        pairs = (*zip(places, places), *itertools.combinations(places, 2))
+        self.sides = {(at, 0): stack for at, stack in enumerate(self.stacks)}
+        for at, stack in enumerate(self.stacks):
+            lags = {lag_of(ref) for term in terms for ref in refs(term.body) if ref.array in stack.arrays}
+            self.sides |= {(at, lag): replace(stack, lag=lag) for lag in sorted(lags)}
+        pairs = (*zip(self.sides, self.sides), *itertools.combinations(self.sides, 2))
         links = tuple(filter(None, itertools.starmap(self._link, pairs)))
         log_det = names.array("log_det", "posterior", Look("D", is_log=True))[()]
         self.factorise = Factorise(groupings=self.groupings, links=links, log_det=log_det)
 
-    def _link(self, a: int, b: int) -> Link | None:
-        """Returns the precision between two stacks, on the largest units that hold all the terms with both."""
-        left, right, model = self.stacks[a], self.stacks[b], self.model
-        shared = terms_with(left.unknowns, terms_with(right.unknowns, self.terms))
+    def _link(self, a: Side, b: Side) -> Link | None:
+        """Returns the precision between two sides, on the largest units that hold all the terms with both."""
+        left, right, model = self.sides[a], self.sides[b], self.model
+        shared = _terms_of(left, _terms_of(right, self.terms))
         if not shared:
             return None
-        inside = (plate for plate in model.units if {self.groupings[a], self.groupings[b]} <= {*model.path_to(plate)})
+        both = {self.groupings[a[0]], self.groupings[b[0]]}
+        inside = (plate for plate in model.units if both <= {*model.path_to(plate)})
         unit = next(plate for plate in inside if all(plate in term.plates for term in shared))
         value = self.point(left.precision(collect(model, shared, model.path_to(unit)), right))
-        name, axes = "_".join(dict.fromkeys([left.name, right.name])), (*left.axes[:1], *right.axes[1:])
-        tag = " ".join(dict.fromkeys(side.arrays[0].name for side in (left, right)))
+        name, tag = (" ".join(dict.fromkeys(map(called, (left, right)))) for called in (_name, _tag))
+        name, axes = name.replace(" ", "_"), (*left.axes[:1], *right.axes[1:])
         precision = self.names.define(f"precision_{name}", Look("Λ", tag), value, (*axes, unit), is_symmetric=a == b)
         array = self.names.array(f"covariance_{name}", "posterior", Look("V", tag), False, precision.ref.array.mirrored)
         sides = next(iter(left.axes), None), next(reversed(right.axes), None)
@@ -70,19 +91,25 @@ class System:
     def solved(self, terms: list[Term], part: str, solution: str) -> Substitute:
         """Solves for the first derivatives of these terms. Each side is named by a word for the code, and a letter."""
         (name, letter), (solved, solved_letter), parts, solutions = part.split(), solution.split(), [], []
-        for stack, unit in zip(self.stacks, self.groupings):
-            held = collect(self.model, terms_with(stack.unknowns, terms), self.model.path_to(unit))
-            axes, tag = (*stack.axes[:1], unit), stack.arrays[0].name
-            i = [axis.fresh(all_indices(held)) for axis in stack.axes[:1]]
+        for (at, lag), stack in self.sides.items():
+            unit = self.groupings[at]
+            held = collect(self.model, _terms_of(stack, terms), self.model.path_to(unit))
+            axes, i = (*stack.axes[:1], unit), [axis.fresh(all_indices(held)) for axis in stack.axes[:1]]
             slope = rename(self.point(stack.slope(held, *i)), dict(zip(i, stack.axes)))
-            parts.append(self.names.define(f"{name}_{stack.name}", Look(letter, tag), slope, axes))
-            solutions.append(self.names.array(f"{solved}_{stack.name}", "posterior", Look(solved_letter, tag))[axes])
+            parts.append(self.names.define(f"{name}_{_name(stack)}", Look(letter, _tag(stack)), slope, axes))
+            if not lag:
+                array = self.names.array(f"{solved}_{stack.name}", "posterior", Look(solved_letter, _tag(stack)))
+                solutions.append(array[axes])
         return Substitute(system=self.factorise, parts=tuple(parts), solutions=tuple(solutions))
+
+    def by_side(self, vectors: Sequence[Expr]) -> dict[Stack, Expr]:
+        """Returns what each side meets of a long vector, from that vector's part for each grouping."""
+        return {stack: rename(vectors[at], {ROW: ROW - lag}) for (at, lag), stack in self.sides.items()}
 
     @property
     def covariances(self) -> tuple[Covariance, ...]:
-        stacks, links = self.stacks, self.factorise.links
-        return tuple(Covariance(stacks[link.sides[0]], stacks[link.sides[1]], link.covariance) for link in links)
+        sides, links = self.sides, self.factorise.links
+        return tuple(Covariance(sides[link.sides[0]], sides[link.sides[1]], link.covariance) for link in links)
 
     def deviations(self, draws: Draws) -> dict[Stack, np.ndarray]:
         """Draws how far each stack lies from its mean. The places must be all the rows."""
@@ -118,7 +145,7 @@ class Crossed(Gaussian):
 
     @staticmethod
     def gather(first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
-        return list(beside) if isinstance(first, Continuous) and first.is_linked and not first.variable.is_chain else []
+        return list(beside)
 
     @staticmethod
     def tolerates(unknown: Hidden, other: Continuous) -> bool:
@@ -128,9 +155,12 @@ class Crossed(Gaussian):
         return self.system.deviations(draws)
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
+        runs = " A series runs through them, so the states are part of that vector." * any(
+            variable.is_chain for variable in self.variables
+        )
         yield remark(
             "The groups are crossed, so none can be taken by itself. But the log joint is quadratic in {}, "
-            "of all the groups together as one long vector. So their joint posterior is normal.",
+            f"of all the groups together as one long vector.{runs} So their joint posterior is normal.",
             listed(*self.means),
         )
         yield from about_precision(self.solution.system)
@@ -151,12 +181,16 @@ FACTORISED = (
 
 
 def about_precision(system: Factorise) -> Iterator[Line]:
-    count = len(system.groupings)
-    yield remark("The precision is minus the matrix of second derivatives. On its diagonal, each group has")
+    count, has_states = len(system.groupings), ROW in system.groupings
+    each, two = ("state or group", "of them share a term") if has_states else ("group", "groups meet")
+    yield remark(f"The precision is minus the matrix of second derivatives. On its diagonal, each {each} has")
     yield from (Equation(link.precision) for link in system.links[:count])
-    if system.links[count:]:
-        yield remark("Off the diagonal it is zero, but where two groups meet. Each row or group in both adds")
-        yield from (Equation(link.precision) for link in system.links[count:])
+    if earlier := [link for link in system.links[count:] if link.sides[0] == link.sides[1]]:
+        yield remark("A row's terms hold earlier states too, so they also add to the diagonal there, and to its slope:")
+        yield from (Equation(link.precision) for link in earlier)
+    if apart := system.links[count + len(earlier) :]:
+        yield remark(f"Off the diagonal it is zero, but where two {two}. Each row or group in both adds")
+        yield from (Equation(link.precision) for link in apart)
 
 
 def gives(system: Factorise) -> tuple[Expr, Listed]:

@@ -1,4 +1,4 @@
-"""Crossed latents in which the log joint f is not quadratic, by Laplace's approximation.
+"""Crossed latents and states in which the log joint f is not quadratic, by Laplace's approximation.
 
 The log-likelihood is taken as f at its mode, less half the log-determinant of the precision there. The runtime finds
 the mode. For EM's fixed point to be the maximum of that, Q must have its gradient. A normal posterior about the mode
@@ -7,10 +7,10 @@ along the `skew`, by which the posterior's mean lies beside its mode. So a term'
 
     its value + its slope times the skew + half the trace of its curvature times the covariance,
 
-all at the mode.
+all at the mode. What each line has beyond its quadratic is its remainder, by which the approximation is corrected.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -19,10 +19,10 @@ from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import contract
 from emdsl.algebra.functions import Larger, Magnitude, Smaller
-from emdsl.algebra.indices import all_indices, holds, rename, replaced, walk
-from emdsl.algebra.plates import columns_of
+from emdsl.algebra.indices import all_indices, holds, rename, replaced, total, walk
+from emdsl.algebra.plates import columns_of, within
 from emdsl.algebra.stability import stable
-from emdsl.algebra.symbols import Array, Index, Look, Ref
+from emdsl.algebra.symbols import Array, Index, Look, Ref, size_symbol
 from emdsl.algebra.tails import LogMass
 from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.elimination.normal.crossed import (
@@ -43,6 +43,8 @@ from emdsl.derive.joint import Continuous, Term
 from emdsl.errors import ModelError
 from emdsl.language.model.ir import Model
 from emdsl.language.model.thresholds import is_jump
+
+DRAW = Index("#draw", size_symbol("#draws"))  # numbers the offsets from the mode at which remainders are worked out
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +72,12 @@ class Expansion:
         """The quadratic with the same slope and curvature at the mode."""
         (first, second, _), gap = (definition.ref for definition in self.derivatives), self.effect.value - self.mode.ref
         return replace(self.term, body=first * gap + second * gap**2 / 2)
+
+    def remainder(self, shift: Expr) -> Expr:
+        """Returns the line less its quadratic, where the effect lies so far from the mode."""
+        (there,), (here,) = (self.effect.derivatives(self.term.body, self.mode.ref + by, 0) for by in (shift, S.Zero))
+        first, second, _ = (definition.ref for definition in self.derivatives)
+        return there - here - shift * (first + shift * second / 2)
 
     def skewing(self, variance: Definition) -> Term:
         """Returns how the curvature changes about the mode, weighed by the effect's variance."""
@@ -104,37 +112,64 @@ class Laplace(Crossed):
         self.linear, self.means, self.modes, self.skew = normal, at_mode.means, modes, skew
         self.expansions, self.variances, self.obstacle = expansions, variances, curved[0].body
         self.height, self.left = collect(model, left, ()), [*left, system.constant]  # the log joint at the mode
+        self.lines, self.offsets = lines, {stack: _offset(mode) for stack, mode in modes.items()}
+
+    @property
+    def promise(self) -> Expr:
+        """Twice the rise that Newton's step promises."""
+        moves, units = self.system.by_side(self.solution.solutions), self.system.groupings
+        return Add(
+            *(
+                within(total(slope.ref * moves[stack], *stack.axes[:1]), units[at], None)
+                for ((at, _), stack), slope in zip(self.system.sides.items(), self.solution.parts)
+            )
+        )
+
+    def remainders(self, model: Model) -> dict[Index, Expr]:
+        """Returns, for each unit that has curved lines, what they have beyond their quadratic at the `offsets`."""
+        shift = Normal({u: stack.part(u, at) for stack, at in self.offsets.items() for u in stack.unknowns}, ())
+        moved = Normal({unknown: mode + shift.means[unknown] for unknown, mode in self.means.items()}, ())
+        offsets, expanded = list(self.offsets.values()), {expansion.term: expansion for expansion in self.expansions}
+
+        def remainder(line: Term) -> Expr:
+            if expansion := expanded.get(line):
+                return expansion.remainder(shift.at_mean(expansion.effect.value))
+            slope = self._along(line.body, offsets)
+            return moved.at_mean(line.body) - self.linear.at_mean(line.body + slope + self._along(slope, offsets) / 2)
+
+        lines = [replace(line, body=remainder(line)) for line in self.lines]
+        units = dict.fromkeys(line.unit for line in lines)
+        return {u: collect(model, [line for line in lines if line.unit == u], model.path_to(u)) for u in units}
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:
         about_mean = self._about_the_mean()
         if is_quadratic(part.body, self.means):
             return [about_mean.averaged(part)]
-        body = stable(part.body)
+        body, skew = stable(part.body), self.skew.solutions
         for expansion, variance in zip(self.expansions, self.variances):
             is_alike = (expansion.term.owner, expansion.term.when) == (part.term.owner, part.term.when)
             if is_alike and not holds(expansion.effect.put_in(body), *self.linear.arrays):
                 value, first, second = expansion.effect.derivatives(body, expansion.mode.ref, 2)
-                return [
-                    replace(part, body=value + first * self._along(expansion.effect.value) + second * variance.ref / 2)
-                ]
-        return [replace(part, body=self.linear.at_mean(body + self._along(body) + self.linear.excess(body)))]
+                shift = self._along(expansion.effect.value, skew)
+                return [replace(part, body=value + first * shift + second * variance.ref / 2)]
+        return [replace(part, body=self.linear.at_mean(body + self._along(body, skew) + self.linear.excess(body)))]
 
     @property
     def normal_law(self) -> Normal:
         return replace(self.linear, means=self._about_the_mean().means)
 
-    def _along(self, expr: Expr) -> Expr:
-        """Returns the expression's slope times the skew."""
+    def _along(self, expr: Expr, direction: Sequence[Expr]) -> Expr:
+        """Returns the expression's slope along a long vector."""
         parts = []
-        for stack, skew in zip(self.modes, self.skew.solutions):
+        for stack, part in self.system.by_side(direction).items():
             i = [axis.fresh(all_indices(expr)) for axis in stack.axes[:1]]
-            parts.append(contract(stack.slope(expr, *i) * rename(skew, dict(zip(stack.axes, i))), *i))
+            parts.append(contract(stack.slope(expr, *i) * rename(part, dict(zip(stack.axes, i))), *i))
         return Add(*parts)
 
     def _about_the_mean(self) -> Normal:
         """Returns moments that give a quadratic the same mean, and so let its parameters keep their formulas."""
-        skews = dict(zip(self.modes, self.skew.solutions))
-        means = {u: self.means[u] + stack.part(u, skew) for stack, skew in skews.items() for u in stack.unknowns}
+        skews = self.system.by_side(self.skew.solutions)
+        means = {u: self.means[u] + stack.part(u, skews[stack]) for stack in self.modes for u in stack.unknowns}
 
         def squared(left: Stack, right: Stack) -> Expr:
             return skews[left] * rename(skews[right], dict(zip(right.axes, right.axes[1:])))
@@ -146,12 +181,11 @@ class Laplace(Crossed):
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         system = self.solution.system
-        is_once = any(variable.is_once for variable in self.variables)
-        reach = (
-            "The integral runs over {}"
-            if is_once
-            else "The groups are crossed, so the integral runs over {} of all the groups"
-        )
+        reach = "The groups are crossed, so the integral runs over {} of all the groups"
+        if any(variable.is_chain for variable in self.variables):
+            reach = "Each state is tied to the one before, so the integral runs over {} of the whole table"
+        elif any(variable.is_once for variable in self.variables):
+            reach = "The integral runs over {}"
         yield remark(
             f"{reach} at once. The term {{}} leaves it no "
             "formula, and it has far too many dimensions for quadrature. Laplace's approximation puts in place of the "
@@ -189,11 +223,11 @@ def _check_smooth(terms: Iterable[Term], hidden: list[Continuous]) -> None:
     for term in terms:
         corners = (node for node in walk(term.body) if isinstance(node, Magnitude | Larger | Smaller) or is_jump(node))
         if any(holds(corner, *(unknown.array for unknown in hidden)) for corner in corners):
-            cause = "crossed latents need a density that is smooth in them, and this line gives it a corner or a jump"
+            cause = "these latents need a density that is smooth in them, and this line gives it a corner or a jump"
             fix = "Laplace's approximation goes by the curvature. For heavy tails, use Logistic or StudentT."
             raise ModelError(term.owner.span, cause, fix)
         if any(holds(mass, *(unknown.array for unknown in hidden)) for mass in term.body.atoms(LogMass)):
-            cause = "crossed latents need the tails of this law as formulas, and here they would have to be integrated"
+            cause = "these latents need the tails of this law as formulas, and here they would have to be integrated"
             fix = "Censor or truncate on one side only, and use a law such as Normal, LogNormal or Weibull."
             raise ModelError(term.owner.span, cause, fix)
 
@@ -209,6 +243,10 @@ def _by_line(terms: Iterable[Term]) -> list[Term]:
 def _mode(stack: Stack, unit: Index) -> Ref:
     look = Look("m") if stack.unknowns[1:] else Look(stack.name, accent="tilde")
     return Array(f"#mode {stack.name}", "posterior", look=look)[(*stack.axes[:1], unit)]
+
+
+def _offset(mode: Ref) -> Ref:
+    return Array(mode.array.name.replace("#mode", "#offset"), "posterior")[(DRAW, *mode.indices)]
 
 
 def _at_mode(mode: Normal, expansions: Iterable[Expansion], expr: Expr) -> Expr:

@@ -119,7 +119,7 @@ def _joint(writer: Writer) -> Expr:
 def _by_plates(writer: Writer, of_unit: Callable[[Index, Expr], Expr], series: Callable[[Expr], Expr]) -> Expr:
     """Returns the product over all units. `of_unit` gives the factor of one, from that of all within it."""
     plates = [*(grouping.plate for grouping in writer.model.groupings), ROW]
-    if writer.model.is_crossed:
+    if writer.model.is_joint:
         product = Factors(*(Product(of_unit(unit, S.One), unit) for unit in plates))
     else:
         product = S.One
@@ -137,7 +137,7 @@ def _marginal(writer: Writer) -> Expr:
     def without_latents(unit: Index, inside: Expr = S.One) -> Expr:
         density = Factors(*_factors(writer, unit, values), inside)
         latents = [v for v in writer.derivation.joint.hidden if v.unit == unit and not v.is_chain and not v.censoring]
-        latents = [] if model.is_crossed and unit != ROW else latents
+        latents = [] if model.is_joint and unit != ROW else latents
         latents.sort(key=model.variables.index)
         for variable in sorted(latents, key=lambda variable: (bool(variable.states), -latents.index(variable))):
             if variable.entry in values:
@@ -153,7 +153,7 @@ def _marginal(writer: Writer) -> Expr:
         return rows
 
     marginal = _by_plates(writer, without_latents, without_chains)
-    if model.is_crossed:
+    if model.is_joint:
         for latent in (variable for variable in model.latents if variable.unit != ROW):
             marginal = Integrated(marginal, Path(latent.entry))
     if not isinstance(marginal, Product):
