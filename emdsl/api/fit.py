@@ -197,7 +197,7 @@ class Fit(Summarised):
         titles = [self._title, other._title]
         titles = [f"{title} ({place})" for title, place in zip(titles, "AB")] if titles[0] == titles[1] else titles
         first, second = (Side(title, fit._fitted, data) for title, fit in zip(titles, (self, other)))
-        return compared(first, second, data)
+        return compared(first, second)
 
     def diagnose(self, data: Any, *, distal: str | Iterable[str] = ()) -> "Diagnosis":
         """Checks how well the model fits and classifies. `distal` names outside columns to compare between classes."""

@@ -23,13 +23,14 @@ from emdsl.fit.record import ErrorKind, Record
 from emdsl.fit.search.driver import AllCollapsed, Settings, fit
 from emdsl.infer import diagnosis, uncertainty
 from emdsl.infer.bootstrap import MAX_REPLICATES, replicates
+from emdsl.infer.correction import corrected
 from emdsl.infer.edges import Kind
 from emdsl.infer.first_state import about_first_states
 from emdsl.infer.information import Errors, standard_errors
 from emdsl.infer.recording import record_of
 from emdsl.infer.sandwich import Sampling
 from emdsl.infer.separation import with_separation
-from emdsl.infer.verdict import Verdict, judge
+from emdsl.infer.verdict import judge
 from emdsl.language.model.values import derived_values
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.rows.backend import Params
@@ -145,7 +146,8 @@ class Fitting:
         except KeyboardInterrupt:
             self.maximum = replace(self.maximum, interrupted=True)
             verdict = judge(self.problem, self.maximum)
-        self.verdict: Verdict = with_separation(compiled, bound.encoder.sizes, self.maximum, verdict)
+        verdict = with_separation(compiled, bound.encoder.sizes, self.maximum, verdict)
+        self.maximum, self.verdict, self.of_errors = corrected(self.maximum, verdict, settings)
 
     def with_errors(self, wanted: Uncertainty) -> Record:
         """Returns the record with the errors that are wanted. Clusters and sampling weights imply the sandwich."""
@@ -153,7 +155,8 @@ class Fitting:
         if not (wanted.se or is_robust or wanted.bootstrap):
             return self.record
         if is_robust and (self.compiler.model.is_one_unit or self.bound.tally.groups == 1):
-            ties = "a latent that is drawn once ties" if self.compiler.model.has_once else "crossed ones tie"
+            ties = "crossed ones tie" if self.compiler.model.is_crossed else "this model's integral ties"
+            ties = "a latent that is drawn once ties" if self.compiler.model.has_once else ties
             cause = "all rows lie in one" if self.bound.tally.groups else f"{ties} all rows together"
             raise UsageError(f"a sandwich needs independent groups, and {cause}. Try --bootstrap.")
         self.problem.meter.stage = "standard errors"
@@ -177,7 +180,7 @@ class Fitting:
         wanted = np.r_[moved, count : len(reported)]
         sample, stretch = self.maximum.context.sample, self.centring.stretch
         errors = standard_errors(
-            self.problem, sample, self.verdict, lambda at: self._reported(at)[wanted], sampling, stretch
+            self.of_errors, sample, self.verdict, lambda at: self._reported(at)[wanted], sampling, stretch
         )
         places = np.r_[:count, count + len(moved) : len(errors.notes)]
         places[moved] = np.where(errors.notes[moved] == "", count + np.arange(len(moved)), moved)

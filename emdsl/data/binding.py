@@ -206,7 +206,7 @@ def settled(encoder: Encoder, rows: Block, tally: Tally) -> Block:
 
 def may_be_split(model: Model) -> bool:
     """Whether the rows can be kept in parts. One series cannot, nor groupings whose nesting only all rows show."""
-    return len(model.group_columns) == 1 and not model.has_once or not model.ties_rows
+    return len(model.group_columns) == 1 and not model.is_one_unit or not model.ties_rows
 
 
 def rows_of(table: Table, encoder: Encoder, progress: Progress = None) -> tuple[Dataset, Tally]:

@@ -132,8 +132,9 @@ def _on_table(
 
 def bind(model: Model, source: Input, request: Request) -> Bound:
     request.check(model)
-    if model.has_once:
-        raise DataError("this model cannot run on Dask: a latent that is drawn once ties all the rows together.")
+    if model.is_one_unit and not model.group_columns[1:]:
+        ties = "a latent that is drawn once" if model.has_once else "the integral over its states"
+        raise DataError(f"this model cannot run on Dask: {ties} ties all the rows together.")
     if model.is_series and not model.group:
         raise DataError(
             "this model cannot run on Dask: its E-step needs all the steps of its one series together. "

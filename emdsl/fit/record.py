@@ -83,6 +83,7 @@ class Integration(TypedDict, total=False):
     method: Literal["Laplace"]
     nodes: Count
     error: int | float | None
+    correction: float  # of Laplace's approximation, which `loglik` includes
     level: Size
     modes: Annotated[int, Meta(ge=1, le=100)]
 

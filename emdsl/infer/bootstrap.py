@@ -12,6 +12,7 @@ from emdsl.fit.engine import boundary
 from emdsl.fit.engine.problem import Meter, Problem
 from emdsl.fit.engine.run import Run
 from emdsl.fit.search.driver import AllCollapsed, Settings, fit
+from emdsl.infer.correction import corrected
 from emdsl.infer.matching import Matching
 from emdsl.infer.sandwich import Sampling
 from emdsl.infer.verdict import FEW_ROWS, Verdict, judge
@@ -67,7 +68,7 @@ def _refitted(problem: Problem, few_rows: Problem, verdict: Verdict, settings: S
         freedom, expected = judged.freedom, verdict.freedom
         if freedom.n_params < expected.n_params or freedom.references != expected.references:
             raise FitError("a level has no rows in this replicate")
-        matching = Matching(few_rows, judged.params, verdict.params)
+        matching = Matching(few_rows, corrected(maximum, judged, settings).verdict.params, verdict.params)
         matching.match_loadings()
         matching.match_angles()
     return Replicate(matching.truth, judged.converged)

@@ -24,6 +24,7 @@ from emdsl.predict.labels import entry_name
 from emdsl.rows.blocks import Block
 from emdsl.rows.independence import Independence
 
+LAPLACE_ERROR = 0.05  # of a corrected log-likelihood, beyond which it gets a warning
 CERTAIN = 1e-3  # a log-probability this near to zero
 
 
@@ -36,6 +37,12 @@ def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> 
         yield (
             f"the numerical integral is not as accurate as it should be: with {rule.nodes:,} nodes the log-likelihood "
             f"may still be off by {maximum.error:.1g}, and the estimates with it."
+        )
+    if isinstance(rule, Laplace) and maximum.error > LAPLACE_ERROR:
+        off = f"by {maximum.error:.1g} or more" if maximum.error < np.inf else "by any amount"
+        yield (
+            "importance sampling could not fully correct Laplace's approximation, as the posterior is too far from "
+            f"normal. The log-likelihood may still be off {off}, and the variances of the latents may be too small."
         )
     yield from _about_products(model) if isinstance(program.integration, Laplace) else ()
     yield from _about_edges(program, verdict)

@@ -137,9 +137,9 @@ def _reasons(parameter: Parameter, verdict: Verdict, has_corners: bool) -> np.nd
     return notes
 
 
-def _measured(problem: Problem, sample: InMemory, verdict: Verdict, is_plain: bool) -> "_Measurement | None":
-    """Measures the information. Where the maximum `is_plain`, with no edge or corner, the quick way is tried first."""
-    coords, parameters = verdict.coords, problem.program.parameters
+def inside(verdict: Verdict) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the estimates' position, a little way inside any edges, and marks of the coordinates that can move."""
+    coords, parameters = verdict.coords, verdict.coords.parameters
     position, free = coords.position(verdict.params), coords.free(verdict.params)
     free &= ~per_entry(parameters, lambda p: _is_on_edge(p, verdict.params[p.name]))
     free[verdict.freedom.held] = False
@@ -150,15 +150,20 @@ def _measured(problem: Problem, sample: InMemory, verdict: Verdict, is_plain: bo
         parameter, entry = coords.entry(coordinate)
         for held in parameter.domain.held_at_edge(entry, parameter.shape):
             free[places[parameter.name][held]] = False
+    return position, free
+
+
+def _measured(problem: Problem, sample: InMemory, verdict: Verdict, is_plain: bool) -> "_Measurement | None":
+    """Measures the information. Where the maximum `is_plain`, with no edge or corner, the quick way is tried first."""
+    coords, (position, free) = verdict.coords, inside(verdict)
     if not free.any():
         return None
-
     if is_plain and (known := _as_at_peak(verdict, position, free)):
         return known
     params, is_cheap = coords.params(position), problem.program.has_cheap_curvature
     guess = verdict.peak.units if verdict.peak else None
     if sample.count < problem.data.count and not is_cheap:  # the steps' lengths are found on the sample
-        small = problem.on(sample)
+        small = Problem(problem.program, sample, problem.threads, problem.meter)
         guess = Curvature(small, coords, small.at(params), central=False).units(free)
         guess *= np.sqrt(sample.count / problem.data.count)
     point = problem.at(params)

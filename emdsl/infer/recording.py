@@ -104,7 +104,7 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
         fixed.setdefault(parameter.name, []).append(list(entry))
     return Record(
         **_setting(model, bound),
-        loglik=maximum.run.point.loglik,
+        loglik=maximum.run.point.loglik + maximum.correction,
         n_params=freedom.n_params,
         converged=verdict.converged and not maximum.interrupted,
         passes=maximum.passes,
@@ -138,6 +138,8 @@ def _integration(maximum: Maximum) -> Integration:
     rule = maximum.integration
     if isinstance(rule, Quadrature):
         return {"nodes": rule.nodes, "error": maximum.error, "level": rule.level, "modes": rule.modes}
+    if isinstance(rule, Laplace) and 0 < maximum.error < np.inf:
+        return LAPLACE | {"error": maximum.error, "correction": maximum.correction}
     return LAPLACE.copy() if isinstance(rule, Laplace) else {}
 
 

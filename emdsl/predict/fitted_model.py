@@ -40,8 +40,10 @@ class FittedModel:
 
     def has_loglik(self, loglik: float) -> bool:
         """Tells whether a table with this log-likelihood is taken for the one that was fitted."""
-        error = self.record.integration.get("error") or 0
-        return abs(loglik - self.record.loglik) < SAME_TABLE + 1e-9 * abs(self.record.loglik) + 10 * error
+        rule = self.record.integration
+        gap = loglik + rule.get("correction", 0) - self.record.loglik
+        error = 0 if "method" in rule else rule.get("error") or 0
+        return abs(gap) < SAME_TABLE + 1e-9 * abs(self.record.loglik) + 10 * error
 
     def linked(self, compiled: Compiled) -> Program:
         """Links an algorithm to the fit's sizes and levels, and to the rule of quadrature that it ended on."""

@@ -139,9 +139,14 @@ def _search(record: Record) -> Iterator[str]:
 
 
 def _integration(record: Record) -> Iterator[str]:
-    if record.integration.get("method") == "Laplace":
+    if "correction" in (rule := record.integration):
+        yield (
+            f"Integrated by Laplace's approximation, which importance sampling corrected by {rule['correction']:+.3f}; "
+            f"the log-likelihood's error is about {rule['error']:.1g}."
+        )
+    elif "method" in rule:
         yield "Integrated by Laplace's approximation, whose error is not known. It is rough where groups have few rows."
-    elif rule := record.integration:
+    elif rule:
         error = f"about {rule['error']:.0e}" if (rule["error"] or 0) > 1e-9 else "under 1e-09"
         yield f"Integrated numerically with {rule['nodes']:,} nodes; the log-likelihood's error is {error}."
 

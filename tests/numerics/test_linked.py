@@ -26,7 +26,7 @@ def crossed_design(rng, counts, sizes, rows):
         links.append(Link((a, 0), (b, 0), loadings[a][:, None] * loadings[b], groups[a], groups[b]))
 
     def along(side, members):
-        return starts[side] + np.arange(sizes[side])[:, None] * counts[side] + members
+        return starts[side[0]] + np.arange(sizes[side[0]])[:, None] * counts[side[0]] + members
 
     places = [(along(link.left, link.left_groups)[:, None], along(link.right, link.right_groups)) for link in links]
     return links, design.T @ design + np.eye(starts[-1]), places

@@ -41,7 +41,7 @@ class Fused:
     def __init__(self, printed: ModuleType, program: Program, model: Model) -> None:
         self.printed, self.program, self.model = printed, program, model
         self.m_step, self.score, self.log_prior = printed.m_step, printed.score, printed.log_prior
-        self.priors, self.ascent, self.remainders = map(vars(printed).get, ("priors", "ascent", "remainders"))
+        vars(self).update({name: getattr(printed, name, None) for name in ("priors", *program.about_the_mode)})
         self.prepared: dict[tuple, Prepare] = {}
         self.latents = partial(self._of_block, "latents", program.latents)
         self.memberships = partial(self._of_block, "memberships", program.memberships)

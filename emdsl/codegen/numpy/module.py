@@ -33,8 +33,8 @@ from emdsl.language.model.ir import Model
 
 MODULE_NAMES = (
     "np special params stats sizes rows along curved posterior sweep block summarise keep "
-    "e_step m_step log_prior score slopes score_rows latents memberships integrands priors ascent remainders "
-    "fit INTEGRALS MODES"
+    "e_step m_step log_prior score slopes score_rows latents memberships integrands priors ascent expansion "
+    "remainders fit INTEGRALS MODES"
 )
 BETWEEN = "    {} lies between {} and {},\n    and may be given as any value there. An open end is that of its support."
 RULE = "    A higher `level` has more nodes, and they are laid around up to so many `modes` of each posterior."
@@ -49,6 +49,7 @@ PURPOSES = {
     "integrands": "For one block, the log of the joint density at each node, times the node's weight.",
     "priors": "For one block, the log of the latents' own density at each node, times the node's weight.",
     "ascent": "The log joint at the latents' values among the sizes, and a step of Newton's method from there.",
+    "expansion": "At the mode, the factorised precision, and how far each posterior mean lies beside the mode.",
     "remainders": "What the log joint has beyond its quadratic about the mode, at the offsets among the sizes.",
     "terms": "The terms of Q for Newton's method, with their derivatives along the directions given.",
     "terms_on_rows": "For one block, the terms of Q for Newton's method, with their derivatives along the directions.",
@@ -114,8 +115,8 @@ class Printer:
         for objective in program.objectives:
             self.names[objective] = name = self.identifiers().fresh("q_" + "_".join(objective.unknowns[:3]))
             self.reserved += [name, f"{name}_rows", f"{name}_rest"]
-        functions = [program.e_step, program.m_step, program.log_prior, program.score, program.priors, program.ascent]
-        functions += [program.score_on_rows, program.remainders]
+        functions = [program.e_step, program.m_step, program.log_prior, program.score, program.priors]
+        functions += [program.score_on_rows, *program.about_the_mode.values()]
         for objective in program.objectives:
             functions += filter(None, (objective.on_statistics, objective.on_rows))
         self.measures = measures.needed(functions)
@@ -145,9 +146,8 @@ class Printer:
         if program.integrands.stages[0]:
             yield self._plain("integrands", "rows, posterior, sizes", program.integrands)
             yield self._plain("priors", "rows, params, sizes", program.priors)
-        if program.ascent.stages[0]:
-            yield self._plain("ascent", "rows, params, sizes", program.ascent)
-            yield self._plain("remainders", "rows, params, sizes", program.remainders)
+        for name, function in program.about_the_mode.items():
+            yield self._plain(name, "rows, params, sizes", function)
 
     def laws(self) -> Iterator[str]:
         for law, wanted in self.measures.items():

@@ -87,8 +87,7 @@ class Program:
     memberships: Function  # with no results if there are no classes
     integrands: Function  # with no results if there is no numerical integral
     priors: Function  # the latents' part of the integrands, which needs no E-step
-    ascent: Function  # towards the mode, with no results unless there is a Laplace approximation
-    remainders: Function  # likewise
+    about_the_mode: Mapping[str, Function]  # by their names, if there is a Laplace approximation
 
     @property
     def on_rows(self) -> list[Function]:

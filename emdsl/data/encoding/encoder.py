@@ -198,9 +198,8 @@ class Encoder:
         if GROUP not in self.positions or not wanted:
             return np.zeros(len(batch), int)
         columns, lacking = self._groups(batch)
-        return np.where(
-            lacking.any(0), -1, combinations_of(*(as_numbers(columns[names.index(name)]) for name in wanted))
-        )
+        labels = (as_numbers(columns[names.index(name)]) for name in wanted)
+        return np.where(lacking.any(0), -1, combinations_of(*labels))
 
     def check_blanks(self, batch: Batch, rows: Block, void: np.ndarray) -> None:
         """Refuses a blank beside a limit, which a laboratory leaves for "not detected" and for "not measured"."""

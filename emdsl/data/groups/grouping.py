@@ -114,14 +114,15 @@ def check_crossed_series(model: Model, rows: Block) -> None:
         return
     codes, series = codes_of(model, rows), model.timed.grouping
     for other in (g for g in model.groupings if g != series and not (series and g.plate.follows(series.plate))):
-        cells = combinations_of(codes[other.name], *([codes[series.name]] if series else []))
+        if other.name.casefold() in TIMES:
+            continue
         cause = f"the series of {model.timed.name} would run through several groups of {other.name}"
-        if series and series.name.casefold() in TIMES and other.name.casefold() not in TIMES:
+        if series and series.name.casefold() in TIMES:
             raise GroupError(f"{cause}. {_one_series_for_all(other, series)}")
+        cells = combinations_of(codes[other.name], *([codes[series.name]] if series else []))
         if all((np.diff(groups) >= 0).all() for groups in (cells, codes[other.name])) and cells[-1] < len(rows) / 2:
-            if other.name.casefold() not in TIMES:
-                fix = as_combination(other, series) if series else f"Add to its line: per {', '.join(other.columns)}"
-                raise GroupError(f"{cause}, whose rows come one group after another. {fix}")
+            fix = as_combination(other, series) if series else f"Add to its line: per {', '.join(other.columns)}"
+            raise GroupError(f"{cause}, whose rows come one group after another. {fix}")
 
 
 def _one_series_for_all(outer: Grouping, inner: Grouping) -> str:

@@ -78,8 +78,12 @@ def climb_with_sample(problem: Problem, sample: Problem, start: Point, tol: floa
         if (free := coords.free(start.params)).any():
             information = curvature_at(sample, coords, sample.at(start.params), central=False).without_ridges(free)
             root = information.newton_root() * np.sqrt(sample.data.count / problem.data.count)
-            climb = _Climb(problem, coords, lambda _, slope: root @ (slope @ root))
-            yield from climb.points(start, tol, least_promise=tol / 2)
+            yield from climb_by_root(problem, coords, root, start, tol)
+
+
+def climb_by_root(problem: Problem, coords: Coordinates, root: np.ndarray, start: Point, tol: float) -> Iterator[Point]:
+    """Climbs by a root of the covariance that is known roughly, for as long as a step promises enough."""
+    return _Climb(problem, coords, lambda _, slope: root @ (slope @ root)).points(start, tol, least_promise=tol / 2)
 
 
 def climb_to_peak(problem: Problem, peak: Peak, start: Point, tol: float) -> Iterator[tuple[Point, float]]:

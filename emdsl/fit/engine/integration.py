@@ -1,7 +1,7 @@
 """How a program integrates over its continuous latents: exactly, by Laplace's method, or by a quadrature rule."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from emdsl.numerics.tolerances import ACCURACY, NOTICEABLE, SAMPLED_ACCURACY
 
@@ -16,7 +16,20 @@ class Integration:
     tolerance: ClassVar[float] = 0  # by which the objective at one maximum may differ between the runs of a search
 
 
+class Part(NamedTuple):
+    """The latents of one grouping, as a part of the long vector that Laplace's method integrates."""
+
+    grouping: str  # empty for the rows
+    holds: tuple[str, ...]  # the groupings that lie inside it
+    offset: str  # the name, among the sizes, of their distance from the mode
+    is_vector: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class Laplace(Integration):
+    parts: tuple[Part, ...]
+    is_scalar_chain: bool  # one number in each row, that looks one row back, and is curved only in its own row's lines
+
     is_exact = False
 
 

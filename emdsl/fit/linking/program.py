@@ -19,7 +19,7 @@ from emdsl.derive.elimination.nodes import check_dimensions
 from emdsl.derive.hazards import has_one_mode
 from emdsl.derive.updates import DIRECTIONS, Newton
 from emdsl.errors import ModelError
-from emdsl.fit.engine.integration import Integration, Laplace, Quadrature
+from emdsl.fit.engine.integration import Integration, Laplace, Part, Quadrature
 from emdsl.fit.engine.program import Parameter, Program
 from emdsl.fit.linking.latents import LatentFacts
 from emdsl.fit.linking.loadings import sign_changes
@@ -144,7 +144,13 @@ class _Linker:
         cost = SEARCH_PASSES**searches * (LINKED_PASSES if is_linked else 1)
         if self.derivation.nodes:
             return self._quadrature(cost)
-        return Laplace(cost=cost) if posterior.laplace else Integration(cost=cost)
+        if not posterior.laplace:
+            return Integration(cost=cost)
+        parts = []
+        for unit, (stack, offset) in zip(posterior.laplace.system.groupings, posterior.laplace.offsets.items()):
+            inner = tuple(grouping.name for grouping in self.model.groupings if unit.follows(grouping.plate))
+            parts.append(Part(unit.of, inner, offset.array.name, bool(stack.axes)))
+        return Laplace(cost=cost, parts=tuple(parts), is_scalar_chain=posterior.laplace.is_scalar_chain)
 
     def _quadrature(self, cost: float) -> Quadrature:
         """Returns the rule that the sizes name, or else the coarsest, and adds its counts of nodes to the sizes."""

@@ -81,6 +81,7 @@ class Maximum:
     problem: Problem  # with the rule by which the estimates were found
     integration: Integration  # by which their log-likelihood was, which may be a finer rule
     error: float = 0  # of that log-likelihood
+    correction: float = 0  # that is to be added to it, if it is Laplace's approximation
 
 
 class AllCollapsed(Exception):

@@ -10,8 +10,7 @@ from scipy.special import chdtrc
 
 from emdsl.data.output.columns import Columns
 from emdsl.errors import DataError, listing, plural
-from emdsl.fit.record import plain
-from emdsl.infer.comparison.approximation import integrated_alike
+from emdsl.fit.record import LAPLACE, plain
 from emdsl.infer.comparison.nested import Nesting, nesting
 from emdsl.infer.comparison.side import Side
 from emdsl.language.model.ties import LOOK_AS_FAR
@@ -20,6 +19,7 @@ from emdsl.rows.blocks import SAMPLING
 from emdsl.typeset.blocks import Table
 from emdsl.typeset.document import Document, Summarised, p_is
 
+NOTABLE_ERROR = 0.05  # of an integrated log-likelihood
 APART = "so they seem not to be nested."
 
 
@@ -65,10 +65,9 @@ class Comparison(Summarised):
         return Document([grid, tests, [f"Note: {note}" for note in self.notes]])
 
 
-def compared(a: Side, b: Side, data: Any) -> Comparison:
+def compared(a: Side, b: Side) -> Comparison:
     _check_alike(a, b)
-    a, b = integrated_alike(a, b, data)
-    units, notes = _units(a, b), [*a.notes, *b.notes]
+    units, notes = _units(a, b), [*_about_errors(a), *_about_errors(b)]
     n = a.record.bic_n if a.record.bic_n == b.record.bic_n else sum(a.weights.values())
     if a.record.bic_n != b.record.bic_n:
         notes.append(f"the two count their data differently, so here BIC has the {n:,.10g} rows as its n for both.")
@@ -90,6 +89,11 @@ def compared(a: Side, b: Side, data: Any) -> Comparison:
     )
 
 
+def _about_errors(side: Side) -> Iterator[str]:
+    if (error := side.record.integration.get("error") or 0) > NOTABLE_ERROR:
+        yield f"the log-likelihood of {side.title} may be off by {error:.1g}, and the ratio by twice that."
+
+
 def _criteria(side: Side, n: float) -> dict[str, Any]:
     record = side.record
     figures = {"loglik": record.loglik, "n_params": record.n_params, "aic": record.aic}
@@ -98,6 +102,9 @@ def _criteria(side: Side, n: float) -> dict[str, Any]:
 
 def _check_alike(a: Side, b: Side) -> None:
     refusal = f"{a.title} and {b.title} cannot be compared"
+    for side, other in ((a, b), (b, a)):
+        if side.record.integration == LAPLACE and other.record.integration not in ({}, LAPLACE):
+            raise DataError(f"{refusal}: the likelihood of {side.title} is Laplace's, uncorrected. Fit it again.")
     if a.outcomes.keys() != b.outcomes.keys():
         raise DataError(f"{refusal}: one explains {listing(a.outcomes)}, and the other {listing(b.outcomes)}")
     if unlike := [name for name, is_whole in a.outcomes.items() if b.outcomes[name] != is_whole]:

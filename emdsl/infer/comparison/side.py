@@ -21,7 +21,6 @@ class Side:
     def __init__(self, title: str, fitted: FittedModel, data: Any) -> None:
         record = fitted.record
         self.title, self.fitted, self.model, self.record = title, fitted, fitted.model, record
-        self.notes: list[str] = []
         table, self.rows = used_rows(fitted, data)
         self.problem = fitted.problem(self.rows)
         self.logliks = self.terms(record.params, self.rows)

@@ -49,34 +49,28 @@ def lowered(derivation: Derivation, describe: Describe, returns_all: bool = Fals
         memberships=memberships,
         integrands=integrands,
         priors=_at_nodes(derivation, lambda step: step.log_prior),
-        ascent=_ascent(derivation, describe),
-        remainders=_remainders(derivation),
+        about_the_mode=_about_the_mode(derivation, describe),
     )
 
 
-def _ascent(derivation: Derivation, describe: Describe) -> Function:
-    e_step, results = EStepLowering(derivation, describe), {}
-    if step := derivation.e_step.laplace:
-        e_step.run_operations()
-        results["height"] = e_step.lower(with_bounded_logs(step.height)).tensor
-        results |= {"promise": e_step.lower(step.promise).tensor, SYSTEM: e_step.scope.records[SYSTEM]}
-        for mode, move in zip(step.modes.values(), step.solution.solutions):
-            results[mode.array.name] = e_step.lower(move).tensor
-    return e_step.build.function(results)
-
-
-def _remainders(derivation: Derivation) -> Function:
-    """Returns what the lines have beyond the quadratic of Laplace's method, [draw, unit], by each unit's grouping."""
-    e_step = EStepLowering(derivation, lambda part: "")
+def _about_the_mode(derivation: Derivation, describe: Describe) -> dict[str, Function]:
+    """Returns the functions by which the mode of Laplace's method is found, and its error is measured."""
     if not (step := derivation.e_step.laplace):
-        return e_step.build.function({})
+        return {}
+    e_step = EStepLowering(derivation, describe)
     for offset in step.offsets.values():
-        e_step.scope.readers[offset.array] = partial(
-            e_step.scope.read, Source.SIZE, offset.array.name, shape_of(offset)
-        )
+        e_step.scope.arrays[offset.array] = e_step.scope.read(Source.SIZE, offset.array.name, shape_of(offset))
     e_step.run_operations()
-    tables = step.remainders(derivation.model).items()
-    return e_step.build.function({u.of: e_step.lower.at(with_bounded_logs(t), (DRAW, u)).tensor for u, t in tables})
+    lower, names = e_step.lower, [mode.array.name for mode in step.modes.values()]
+    moves = {name: lower(move).tensor for name, move in zip(names, step.solution.solutions)}
+    skews = {name: lower(skew).tensor for name, skew in zip(names, step.skew.solutions)}
+    height, remainders = lower(with_bounded_logs(step.height)).tensor, step.remainders(derivation.model).items()
+    results = {
+        "ascent": {"height": height, "promise": lower(step.promise).tensor} | moves,
+        "expansion": skews | {SYSTEM: e_step.scope.records[SYSTEM]},
+        "remainders": {unit.of: lower.at(with_bounded_logs(rest), (DRAW, unit)).tensor for unit, rest in remainders},
+    }
+    return {name: e_step.build.function(tensors) for name, tensors in results.items()}
 
 
 def _log_prior(derivation: Derivation) -> Function:

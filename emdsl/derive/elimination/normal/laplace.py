@@ -115,6 +115,13 @@ class Laplace(Crossed):
         self.lines, self.offsets = lines, {stack: _offset(mode) for stack, mode in modes.items()}
 
     @property
+    def is_scalar_chain(self) -> bool:
+        """Whether all is one state that looks one row back, in a normal law."""
+        (stack, *others), sides = self.system.stacks, list(self.system.sides)
+        has_curved_moves = any(line.owner.is_chain for line in self.lines)
+        return not (others or stack.axes or has_curved_moves) and sides == [(0, 0), (0, 1)]
+
+    @property
     def promise(self) -> Expr:
         """Twice the rise that Newton's step promises."""
         moves, units = self.system.by_side(self.solution.solutions), self.system.groupings
