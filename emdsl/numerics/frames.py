@@ -93,8 +93,11 @@ def newton_move(slope: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, .
     return np.einsum("ijp,jp->ip", axes, np.einsum("ijp,ip->jp", axes, slope) / values), axes, np.log(values)
 
 
-def adapted(log_at: LogAt, frame: Frame, prior: Frame) -> Frame:
-    """Fits the frame to the posterior by Newton's method, in a trust region that is measured against the prior."""
+def adapted(log_at: LogAt, frame: Frame, prior: Frame, *, is_hasty: bool = True) -> Frame:
+    """Fits the frame to the posterior by Newton's method, in a trust region that is measured against the prior.
+
+    One that `is_hasty` stops sooner, as it may if the next pass goes on from there, or if few digits are wanted.
+    """
     count = frame.centre.shape[-1]
     best, highest, is_open = frame, np.full(count, -np.inf), np.ones(count, bool)
     trust, pace, last_change = np.full(count, 3.0), np.ones(count), np.zeros(count)
@@ -103,7 +106,7 @@ def adapted(log_at: LogAt, frame: Frame, prior: Frame) -> Frame:
         step, axes, logs = newton_move(slope, curvature)
         has_fallen = ~(height > highest - 1) & (highest > -np.inf)
         offset = pace * np.maximum(np.abs(step), np.abs(logs)).max(0)
-        is_open &= has_fallen | np.isfinite(height) & (offset > CLOSE_ENOUGH)
+        is_open &= has_fallen | np.isfinite(height) & (offset > CLOSE_ENOUGH / (1 if is_hasty else 2))
         if not is_open.any():
             break
         best, highest = frame.where(height > highest, best), np.fmax(height, highest)
@@ -125,7 +128,7 @@ def adapted(log_at: LogAt, frame: Frame, prior: Frame) -> Frame:
             onward = Frame(best.centre + fall / 4, frame.root).where(has_fallen, onward)
             trust = np.where(has_fallen, np.sqrt(prior.squared_length(fall)) / 4, trust)
         frame = onward.where(is_open, frame)
-        is_open &= has_fallen | (offset > TRUSTED)
+        is_open &= has_fallen | (offset > TRUSTED * is_hasty)
         if not is_open.any():
             break
     return frame

@@ -71,4 +71,6 @@ def marginals_of(fitted: FittedModel, rows: Block) -> Marginals:
         logliks.append(posterior.logliks)
     among = is_observed(model, rows) if model.is_series or model.is_one_unit else None
     marked = impossible.marked(fitted, rows, np.concatenate(logliks))
+    if fitted.has_loglik(marked.sum()):  # a correction of Laplace's approximation holds only for the fitted table
+        marked = marked + fitted.record.integration.get("correction", 0)
     return Marginals(rows, posterior.derivation.joint, end_to_end(tables), shared_out(rows, marked, among))

@@ -139,11 +139,16 @@ class Intervals:
         """Draws a few series at a time, so that memory does not grow with their number."""
         width, starts = sum(map(len, self.record.columns.values())), np.flatnonzero(self.posterior.opens(places))
         longest = width * np.diff(starts, append=len(places)).max()
-        count = min(np.clip(ALL_CELLS // (width * len(places)), USUAL_PATHS, MOST_PATHS), KEPT_CELLS // longest)
+        fewest = FEWEST_PATHS if self.model.is_joint else USUAL_PATHS
+        count = min(np.clip(ALL_CELLS // (width * self._drawn(places)), fewest, MOST_PATHS), KEPT_CELLS // longest)
         if count < FEWEST_PATHS:
             self.notices.append("the forecast has too many steps for intervals. Ask for fewer steps.")
             return []
-        cuts = starts[1:][np.diff(starts * width * count // (BATCHES * DRAWN_CELLS)) > 0]
+        cuts = (
+            starts[1:][np.diff(starts * width * count // (BATCHES * DRAWN_CELLS)) > 0]
+            if not self.model.is_joint
+            else []
+        )
         rng = np.random.default_rng(0)
         try:
             parts = [dict(self._of_paths(stretch, count, width, rng)) for stretch in np.split(places, cuts)]
@@ -152,8 +157,12 @@ class Intervals:
             return []
         return [(name, np.concatenate([part[name] for part in parts])) for name in parts[0]]
 
+    def _drawn(self, places: np.ndarray) -> int:
+        """Returns the number of rows that are drawn for the sake of these places."""
+        return len(self.rows if self.model.is_joint else places)
+
     def _of_paths(self, places: np.ndarray, count: int, width: int, rng: np.random.Generator) -> Iterator[Named]:
-        batches = max(BATCHES, count * width * len(places) // DRAWN_CELLS)
+        batches = max(BATCHES, count * width * self._drawn(places) // DRAWN_CELLS)
         drawn = [futures(self.posterior, places, -(-count // batches), rng) for _ in range(min(batches, count))]
         for variable in self.model.observed:
             paths = np.concatenate([batch.pop(variable.name) for batch in drawn], -2)

@@ -319,7 +319,8 @@ class Integrating(ModuleWrapper):
             if memory and RULE_HELD in sizes:
                 frame = memory[0].frame
             else:
-                frame = framed(log_prior, log_joint, unit, modes, [*params.values(), *around], memory)
+                is_hasty = bool(memory) or not sizes[RULE_LEVEL]
+                frame = framed(log_prior, log_joint, unit, modes, [*params.values(), *around], memory, is_hasty)
         modes = frame.centre.shape[-1] // math.prod(batch)
         points, log_weights = around_modes(frame.turned if integral.is_spherical(sizes) else frame, *rule, modes)
         if np.abs(rule[0]).max() > FAR_OUT:
@@ -341,7 +342,9 @@ def at_rows(places: np.ndarray, array: np.ndarray) -> np.ndarray:
     return array[..., places]
 
 
-def framed(log_prior: LogAt, log_joint: LogAt, unit: Frame, modes: int, params: list, memory: list[Placing]) -> Frame:
+def framed(
+    log_prior: LogAt, log_joint: LogAt, unit: Frame, modes: int, params: list, memory: list[Placing], is_hasty: bool
+) -> Frame:
     """Finds a frame for up to `modes` modes of each posterior, from the last ones if the parameters are near."""
     last = next((placing for placing in memory if all(map(is_near_to, params, placing.params))), None)
     if last and all((np.abs(now - then) <= 1e-12 * np.abs(then)).all() for now, then in zip(params, last.params)):
@@ -358,7 +361,8 @@ def framed(log_prior: LogAt, log_joint: LogAt, unit: Frame, modes: int, params: 
         frame = Frame(wide.centre + np.einsum("ijp,pj->ip", wide.root, grid[peaks.ravel()]), wide.root / 4)
     if last and last.peaks.shape == peaks.shape:
         frame = last.frame.where((peaks == last.peaks).ravel(), frame)
-    memory[:] = [Placing(params, prior, adapted(side_by_side(log_joint, len(peaks)), frame, wide), peaks)]
+    frame = adapted(side_by_side(log_joint, len(peaks)), frame, wide, is_hasty=is_hasty)
+    memory[:] = [Placing(params, prior, frame, peaks)]
     return memory[0].frame
 
 

@@ -204,7 +204,11 @@ class Lowering:
         """Returns the sums over the units at each level."""
         build, scope, rest = self.build, self.scope, [axis for axis in terms.axes if axis != unit]
         terms = build.at(terms, (*rest, unit))
-        if [index.kind for index in keep] == ["group"] and len(scope.model.shared_plates) == 1:
+        if (
+            [index.kind for index in keep] == ["group"]
+            and len(scope.model.shared_plates) == 1
+            and not scope.model.is_joint
+        ):
             return build.apply(op.SumByGroup(), terms, scope.starts(*keep), axes=(*rest, *keep))
         return build.apply(op.SumByLevel(), terms, *scope.level_pairs(keep, unit), axes=(*rest, *keep))
 

@@ -112,11 +112,12 @@ class System:
         return tuple(Covariance(sides[link.sides[0]], sides[link.sides[1]], link.covariance) for link in links)
 
     def deviations(self, draws: Draws) -> dict[Stack, np.ndarray]:
-        """Draws how far each stack lies from its mean. The places must be all the rows."""
+        """Draws how far each stack lies from its mean. That takes draws for all rows, whatever the places are."""
         system = draws.records[SYSTEM]
         scores = ndtri(draws.stratified(system.layout.ends[-1])).T
         parts = zip(self.stacks, np.split(sparse_deviations(system, scores), system.layout.ends[:-1]), system.shapes)
-        return {stack: part.reshape(*shape, -1).swapaxes(1, 2) for stack, part, shape in parts}
+        wanted = {stack: np.unique(draws.places[unit]) - 1 for stack, unit in zip(self.stacks, self.groupings)}
+        return {stack: part.reshape(*shape, -1)[:, wanted[stack]].swapaxes(1, 2) for stack, part, shape in parts}
 
     @property
     def constant(self) -> Term:
