@@ -15,7 +15,8 @@ from scipy.special import ndtri
 from sympy import Add, Expr
 
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import all_indices, refs, rename
+from emdsl.algebra.indices import all_indices, refs, rename, rewrite
+from emdsl.algebra.nodes import Masked
 from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import ROW, Index, Look, Ref, lag_of
 from emdsl.derive.definitions import Names, collect
@@ -46,12 +47,17 @@ def _terms_of(stack: Stack, terms: Iterable[Term]) -> list[Term]:
     return [t for t in terms if any(ref.array in stack.arrays and lag_of(ref) == stack.lag for ref in refs(t.body))]
 
 
+def _with_sign_outside(node: Expr) -> Expr:
+    is_negative = isinstance(node, Masked) and node.args[1].could_extract_minus_sign()
+    return -Masked(node.args[0], -node.args[1]) if is_negative else node
+
+
 def _name(stack: Stack) -> str:
     return stack.name + f"_back_{stack.lag}" * bool(stack.lag)
 
 
 def _tag(stack: Stack) -> str:
-    return stack.arrays[0].name + f"−{stack.lag}" * bool(stack.lag)
+    return stack.arrays[0].name + ("'" * stack.lag if stack.lag < 3 else f"'{stack.lag}")
 
 
 class System:
@@ -81,6 +87,7 @@ class System:
         inside = (plate for plate in model.units if both <= {*model.path_to(plate)})
         unit = next(plate for plate in inside if all(plate in term.plates for term in shared))
         value = self.point(left.precision(collect(model, shared, model.path_to(unit)), right))
+        value = rewrite(value, _with_sign_outside) if unit == ROW and ROW in self.groupings else value
         name, tag = (" ".join(dict.fromkeys(map(called, (left, right)))) for called in (_name, _tag))
         name, axes = name.replace(" ", "_"), (*left.axes[:1], *right.axes[1:])
         precision = self.names.define(f"precision_{name}", Look("Λ", tag), value, (*axes, unit), is_symmetric=a == b)
@@ -187,7 +194,7 @@ def about_precision(system: Factorise) -> Iterator[Line]:
     yield remark(f"The precision is minus the matrix of second derivatives. On its diagonal, each {each} has")
     yield from (Equation(link.precision) for link in system.links[:count])
     if earlier := [link for link in system.links[count:] if link.sides[0] == link.sides[1]]:
-        yield remark("A row's terms hold earlier states too, so they also add to the diagonal there, and to its slope:")
+        yield remark("A prime marks the state of an earlier row. A row's terms hold it too, and add to its diagonal:")
         yield from (Equation(link.precision) for link in earlier)
     if apart := system.links[count + len(earlier) :]:
         yield remark(f"Off the diagonal it is zero, but where two {two}. Each row or group in both adds")

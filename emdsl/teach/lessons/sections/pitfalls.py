@@ -26,7 +26,8 @@ def _approximation(writer: Writer) -> Iterator[Paragraph]:
         yield warn(
             "An approximation.",
             "Laplace's is good where each group has many rows that tell much. With a few yes-or-no answers to a group, "
-            "it makes the variances too small. And since this Q is no true bound, a step can fall.",
+            "it makes the variances too small. And since this Q is no true bound, a step can fall. "
+            "A fit measures the error by importance sampling, and corrects for it.",
         )
 
 
