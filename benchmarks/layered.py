@@ -1,6 +1,6 @@
 """Crossed and nested groups beside lme4, and a local level beside statsmodels. Needs R with lme4, and statsmodels.
 
-    python benchmarks/layered.py [crossed] [nested] [level] [logistic]
+    python benchmarks/layered.py [crossed] [nested] [level] [counts] [logistic]
 
 Each side is timed from a table in memory to its estimates by maximum likelihood, with its defaults. Neither time
 includes loading the library, and emdsl's includes deriving the model. The memory is the most that emdsl's process held.
@@ -12,7 +12,7 @@ import tempfile
 
 import numpy as np
 from integrated import READ, run
-from scipy import special
+from scipy import signal, special
 
 TIMED = """
 import resource, sys, time, numpy as np
@@ -29,6 +29,13 @@ latent a per district ~ Normal(0, var=v[1])
 latent b per school ~ Normal(0, var=v[2])
 latent c per pupil ~ Normal(0, var=v[3])
 observed y ~ Normal(mu + a + b + c, var=v[4])
+"""
+COUNTS = """
+param mu : real
+param phi : interval(-1, 1)
+param q : positive
+latent h ~ Markov(Normal(0, var=q / (1 - phi^2)), Normal(phi * previous(h), var=q))
+observed y ~ Poisson(exp(mu + h))
 """
 LOCAL_LEVEL = """
 def fitted(y):
@@ -64,17 +71,22 @@ def walk(rng, steps=1_000_000):
     return (np.cumsum(rng.normal(0, 0.3, steps)) + rng.normal(size=steps))[None]
 
 
-def in_lme4(call):
-    return os.environ.get("RSCRIPT", "Rscript"), "-e", READ % ("lme4", call)
+def counts(rng, steps=2000):
+    state = signal.lfilter([1], [1, -0.8], rng.normal(0, 0.4, steps))
+    return np.vstack([rng.poisson(np.exp(1 + state)), np.arange(steps), np.zeros(steps)])
+
+
+def in_lme4(call, package="lme4"):
+    return os.environ.get("RSCRIPT", "Rscript"), "-e", READ % (package, call)
 
 
 def in_python(opening, loglik):
     return sys.executable, "-c", TIMED % (opening, loglik)
 
 
-def in_emdsl(model, *groups):
+def in_emdsl(model, *groups, se=False):
     table = ", ".join(['"y": d[0]', *(f'"{name}": d[{at}].astype(int)' for at, name in enumerate(groups, 1))])
-    return in_python("from emdsl import load, parse", f"{model}.fit({{{table}}}, backend=sys.argv[3]).loglik")
+    return in_python("from emdsl import load, parse", f"{model}.fit({{{table}}}, se={se}, backend=sys.argv[3]).loglik")
 
 
 JOBS = {
@@ -92,6 +104,11 @@ JOBS = {
         walk,
         in_python("from statsmodels.tsa.api import UnobservedComponents" + LOCAL_LEVEL, "fitted(d[0])"),
         in_emdsl("load('local_level')"),
+    ),
+    "counts": (
+        counts,
+        in_lme4("glmmTMB(V1 ~ ar1(factor(V2) + 0 | V3), d, poisson)", "glmmTMB"),
+        in_emdsl(f"parse({COUNTS!r})", se=True),
     ),
     "logistic": (
         answers,

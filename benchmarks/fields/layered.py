@@ -272,3 +272,32 @@ def booms_and_recessions(rng):
 def cases_in_districts(rng):
     endemic, epidemic, size = rng.uniform([1, 0.4, 3], [3, 1, 6])
     return Truth({"endemic": endemic, "epidemic": epidemic, "size": size}, data={"district": np.arange(1000) // 25})
+
+
+@case(
+    """
+    # Daily returns whose volatility persists.
+    param mu  : real
+    param phi : interval(-1, 1)
+    param q   : positive
+    latent   h ~ Markov(Normal(mu, var=q / (1 - phi^2)), Normal(mu + phi * (previous(h) - mu), var=q))
+    observed change ~ Normal(0, var=exp(h))
+    """,
+    hard=True,
+    moved={"change": (0, 0.01)},
+)
+def persistent_volatility(rng):
+    return Truth({"mu": rng.normal(), "phi": rng.uniform(0.8, 0.97), "q": rng.uniform(0.05, 0.3)}, 600)
+
+
+@case(
+    """
+    # Monthly sales of shops, each with its own level, and a shock of each month that all share.
+    param v[3] : positive
+    latent   shock per month ~ Normal(0, var=v[1])
+    latent   level per shop  ~ Markov(Normal(0, sd=5), Normal(previous(level), var=v[2]))
+    observed sales ~ Normal(level + shock, var=v[3])
+    """
+)
+def shops_and_months(rng):
+    return Truth({"v": rng.uniform(0.2, 1, 3)}, data={"shop": np.arange(600) // 30, "month": np.arange(600) % 30})

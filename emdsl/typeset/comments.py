@@ -85,12 +85,10 @@ def _method(system: System) -> str:
 def obstacle(model: Model, blocked: NoClosedForm) -> ModelError:
     name, term = blocked.unknown.variable.name, written(Notation(model)(blocked.expr))
     variable, span = blocked.unknown.variable, blocked.term.owner.span
-    if variable.is_chain:
-        cause = (
-            f"the Kalman filter needs a log joint that is quadratic in {name}, with no class or scale of the row in it"
-        )
-        fix = "Use normal laws whose means are linear in the state, or a chain of classes."
-        return ModelError(span, f"{cause}. The term {term} is in the way", fix)
+    if variable.is_chain or blocked.unknown.is_linked and model.has_curved_states:
+        cause = f"in the term {term} the state meets a class or a scale of the row, so its posterior is a mixture"
+        fix = "Sum that latent out: use a law such as NegativeBinomial or StudentT, or write one with 'distribution'."
+        return ModelError(span, cause, fix)
     if variable.is_once and not model.is_joint:
         cause = f"the term {term} leaves {name} no exact posterior, and it has too many entries for quadrature"
         rule = "Laplace's approximation needs a smooth density, with no class, scale or chain beside it"
@@ -111,5 +109,5 @@ def integrals(derivation: Derivation) -> Iterator[str]:
         yield f"{names}: integrated numerically, {how}, because the term {term} leaves no exact posterior"
     if step := derivation.e_step.laplace:
         names, term = listing(latent.variable.name for latent in step.means), written(show(step.obstacle))
-        why = "tie all rows together" if derivation.model.has_once else "are crossed"
+        why = "are crossed" if derivation.model.is_crossed else "tie all rows together"
         yield f"{names}: integrated by Laplace's approximation, because they {why} and stand in the term {term}"

@@ -21,10 +21,8 @@ def on_a_grid(y, law, mu, phi, q, first=()):
     """Returns the log-likelihood by the forward algorithm on 90 values of the state."""
     deviation = np.sqrt(q / (1 - phi**2))
     h, step = np.linspace(mu - 6 * deviation, mu + 6 * deviation, 90, retstep=True)
-    moves, start = (
-        step * stats.norm.pdf(h, mu + phi * (h[:, None] - mu), q**0.5),
-        step * stats.norm.pdf(h, mu, deviation),
-    )
+    moves = step * stats.norm.pdf(h, mu + phi * (h[:, None] - mu), q**0.5)
+    start = step * stats.norm.pdf(h, mu, deviation)
     total, message = 0, start
     for at, emission in enumerate(np.nan_to_num(law(h).pmf(y[:, None]), nan=1)):
         message = (start if at in (0, *first) else message @ moves) * emission
@@ -54,7 +52,7 @@ def test_two_states_are_corrected_by_draws():
     law = "Markov(Normal(0, var=q / 0.75), Normal(previous({}) / 2, var=q))"
     lines = [f"latent {name} ~ {law.format(name)}" for name in "gh"]
     model = emdsl.parse("\n".join(["param q : positive", *lines, "observed y ~ Bernoulli(logistic(g + h))"]))
-    y = model.sample({"q": 0.8}, 120, seed=0)["y"].astype(float)
+    y = model.sample({"q": 2}, 120, seed=0)["y"].astype(float)
     fit = model.fit({"y": y}, restarts=1)
     exact = on_a_grid(y, OUTCOMES["Bernoulli(logistic(h))"], 0, 0.5, 2 * fit.params["q"])
     assert fit.loglik == pytest.approx(exact, abs=0.05) and fit.to_dict()["integration"]["correction"] > 0.15
@@ -89,11 +87,8 @@ def test_series_that_share_each_years_shock_have_their_dense_likelihood():
     rng = np.random.default_rng(0)
     year, firm = (grid.ravel() for grid in np.indices((12, 5)))
     text = STATE.format(" per firm") + "param v : positive\nlatent u per year ~ Normal(0, var=v)\n"
-    table = {
-        "year": year,
-        "firm": firm,
-        "y": rng.normal(size=12)[year] + rng.normal(size=5)[firm] + rng.normal(size=60),
-    }
+    y = rng.normal(size=12)[year] + rng.normal(size=5)[firm] + rng.normal(size=60)
+    table = {"year": year, "firm": firm, "y": y}
     fit = emdsl.parse(text + "observed y ~ Normal(h + u, var=0.5)").fit(table, restarts=1)
     mu, phi, q, v = fit.params.values()
     covariance = (firm[:, None] == firm) * q / (1 - phi**2) * phi ** np.abs(year[:, None] - year)

@@ -20,6 +20,11 @@ def check_still_steps(model: Model, rows: Block, known: Values) -> None:
             continue
         values = {**known, **{cell.array: rows[cell.array.name] for cell in model.cells}}
         is_still = (_by_row(law.has_noise, values, rows)[0] == 0) & (rows.steps(model.series) > 1)
+        for row in np.flatnonzero(is_still & model.is_joint)[:1]:
+            raise GroupError(
+                f"{state.name} has a variance of zero in {step_in_words(model, rows, row)}, and a state that is seen "
+                "through a link or crossed with groups needs noise in every step. Add a little to that variance."
+            )
         is_moved = _is_moved_by_parameters(law, values, rows)
         for other, other_law in laws.items():
             if other.array in state.parents or state.array in other.parents:
