@@ -6,7 +6,7 @@ Each function takes its randomness as an argument. Matrices are [i, j, ...], and
 import numpy as np
 
 from emdsl.numerics.kalman import Maps, flipped, product, recurrence, scanned, shifted, solved
-from emdsl.numerics.sparse import Sparse
+from emdsl.numerics.sparse import Sparse, as_matrix
 
 LOST = 1e-13  # the share of a variance below which what is left of it is rounding
 
@@ -60,9 +60,9 @@ def sparse_deviations(system: Sparse, scores: np.ndarray) -> np.ndarray:
     """Draws [unknown, draw] whose precision is the system, by running its stages from the last to the first."""
     used = len(system.root)
     rest = system.lapack.dtrtrs(system.root, scores[:used], lower=True, trans=1)[0] if used else scores[:0]
-    for stage, pivots, _, slopes in system.eliminated[::-1]:
+    for stage, pivots, slopes in system.eliminated[::-1]:
         whole = np.empty((used + len(pivots), scores.shape[1]))
-        whole[stage.taken] = scores[used : len(whole)] / np.sqrt(pivots)[:, None] - slopes @ rest
+        whole[stage.taken] = scores[used : len(whole)] / np.sqrt(pivots)[:, None] - as_matrix(stage, slopes) @ rest
         whole[stage.rest] = rest
         rest, used = whole, len(whole)
     return rest

@@ -16,6 +16,7 @@ FEW_UNKNOWNS = 120  # which LAPACK takes at once
 FULL = 0.15  # a share of the entries, past which it does likewise
 WORTH_A_STAGE = 0.02  # a share of the unknowns
 ENTRY_COST = 2000  # of one entry in a sparse stage, in LAPACK's multiplications
+FEW_PAIRS = 50_000  # products that are quicker to list than to leave to a sparse matrix
 MOST_HELD = 4_000_000  # numbers of a product that is only read at a few places
 
 
@@ -45,6 +46,9 @@ class Stage(NamedTuple):
     among: np.ndarray  # those of the rest
     onward: np.ndarray  # their slots in the matrix that the stage leaves
     left: Any  # the slots of that, as a sparse matrix; or None if it is held in full
+    pairs: (
+        tuple[np.ndarray, ...] | None
+    )  # if they are few: each two links of one taken unknown, and the slot they add to
 
 
 def unlinked(pattern: Any, is_preferred: np.ndarray | bool = True) -> np.ndarray:
@@ -75,6 +79,11 @@ def entries_of(matrix: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray
     return np.asarray(matrix[rows, columns]).ravel() if len(rows) else np.zeros(0, matrix.dtype)
 
 
+def slots_in(slots: Any, size: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Returns the slots of some entries. With no `slots`, the matrix is held in full."""
+    return rows * np.int64(size) + columns if slots is None else entries_of(slots, rows, columns) - 1
+
+
 def stages_for(slots: Any, is_of_largest: np.ndarray) -> Iterator[Stage]:
     """Plans the stages of elimination, which depend on where the entries are and not on their values."""
     is_taken = max(unlinked(slots), unlinked(slots, is_of_largest), key=np.sum)  # all of the largest grouping, or more
@@ -92,9 +101,14 @@ def stages_for(slots: Any, is_of_largest: np.ndarray) -> Iterator[Stage]:
         if left is None and size > MOST_DENSE:
             raise too_entangled(size)
         rows, columns = among.nonzero()
-        onward = rows * np.int64(size) + columns if left is None else entries_of(left, rows, columns) - 1
+        onward, pairs = slots_in(left, size, rows, columns), None
+        if (np.diff(between.indptr) ** 2.0).sum() < FEW_PAIRS + 4 * between.nnz and between.nnz:
+            owners = type(between)((np.ones(between.nnz), np.arange(between.nnz), between.indptr))
+            first, second = (owners.T @ owners).nonzero()
+            pairs = first, second, slots_in(left, size, places[1][first], places[1][second])
         mirrored = entries_of(slots, rest[places[1]], taken[places[0]]) - 1
-        yield Stage(taken, rest, slots.diagonal()[taken] - 1, between, places, mirrored, among.data - 1, onward, left)
+        pivots = slots.diagonal()[taken] - 1
+        yield Stage(taken, rest, pivots, between, places, mirrored, among.data - 1, onward, left, pairs)
         slots = left
 
 
@@ -108,6 +122,12 @@ def product_at(left: Any, right: Any, rows: np.ndarray, columns: np.ndarray) -> 
     return np.concatenate(
         [(left[top : top + step] @ right)[rows[stretch] - top, columns[stretch]] for top, stretch in stretches]
     )
+
+
+def as_matrix(stage: Stage, numbers: np.ndarray) -> Any:
+    """Returns a number for each link of a stage as a matrix [taken, rest], in full if it has few zeros."""
+    matrix = with_entries(stage.between, numbers)
+    return matrix.toarray() if len(numbers) > FULL * len(stage.taken) * len(stage.rest) else matrix
 
 
 class Layout:
@@ -156,7 +176,7 @@ class Sparse:
 
     def factorised(self, entries: np.ndarray) -> float:
         """Factorises the matrix, and returns its log-determinant."""
-        self.eliminated: list[tuple[Stage, np.ndarray, np.ndarray, Any]] = []
+        self.eliminated: list[tuple[Stage, np.ndarray, np.ndarray]] = []
         for stage in self.layout.stages:
             entries = self.eliminate(stage, entries)
         self.root, failed = self.lapack.dpotrf(entries.reshape([len(stage.rest)] * 2).T, lower=True, overwrite_a=True)
@@ -167,14 +187,15 @@ class Sparse:
         """Returns the entries that a stage leaves. It keeps the pivots, and the taken unknowns' slopes on the rest."""
         pivots, links = entries[stage.pivots], entries[stage.between.data - 1]
         slopes = links / pivots[stage.places[0]]
-        between, matrix = (with_entries(stage.between, numbers) for numbers in (links, slopes))
-        if len(links) > FULL * len(stage.taken) * len(stage.rest):
-            between, matrix = between.toarray(), matrix.toarray()
-        self.eliminated.append((stage, pivots, slopes, matrix))
-        through = between.T @ matrix
-        if stage.left is not None:
-            left = -entries_of(through, *stage.left.nonzero())
+        self.eliminated.append((stage, pivots, slopes))
+        if stage.pairs:
+            first, second, slots = stage.pairs
+            count = len(stage.rest) ** 2 if stage.left is None else stage.left.nnz
+            left = -np.bincount(slots, links[first] * slopes[second], count)
+        elif stage.left is not None:
+            left = -entries_of(as_matrix(stage, links).T @ as_matrix(stage, slopes), *stage.left.nonzero())
         else:
+            through = as_matrix(stage, links).T @ as_matrix(stage, slopes)
             left = -(through if isinstance(through, np.ndarray) else through.toarray()).ravel("K")
         left[stage.onward] += entries[stage.among]
         return left
@@ -182,13 +203,15 @@ class Sparse:
     def solve(self, *parts: np.ndarray) -> list[np.ndarray]:
         """Returns the solution for each grouping, given what each side adds to the vector."""
         vector, held = np.bincount(self.layout.parts, np.concatenate([part.ravel() for part in parts])), []
-        for stage, pivots, _, matrix in self.eliminated:
-            held.append(vector[stage.taken] / pivots)
-            vector = vector[stage.rest] - matrix.T @ vector[stage.taken]
+        for stage, pivots, slopes in self.eliminated:
+            (rows, columns), taken = stage.places, vector[stage.taken]
+            held.append(taken / pivots)
+            vector = vector[stage.rest] - np.bincount(columns, slopes * taken[rows], len(stage.rest))
         vector = self.lapack.dpotrs(self.root, vector, lower=True)[0] if len(vector) else vector
-        for (stage, _, _, matrix), scaled in zip(self.eliminated[::-1], held[::-1]):
-            whole = np.empty(len(stage.taken) + len(stage.rest))
-            whole[stage.taken], whole[stage.rest] = scaled - matrix @ vector, vector
+        for (stage, _, slopes), scaled in zip(self.eliminated[::-1], held[::-1]):
+            (rows, columns), whole = stage.places, np.empty(len(stage.taken) + len(stage.rest))
+            whole[stage.taken] = scaled - np.bincount(rows, slopes * vector[columns], len(scaled))
+            whole[stage.rest] = vector
             vector = whole
         return [part.reshape(shape) for part, shape in zip(np.split(vector, self.layout.ends[:-1]), self.shapes)]
 
@@ -197,10 +220,13 @@ class Sparse:
         full = (self.lapack.dpotri(self.root, lower=True)[0] if len(self.root) else self.root).T
         full += np.triu(full, 1).T
         entries = full.ravel()
-        for stage, pivots, slopes, matrix in self.eliminated[::-1]:
-            across = -product_at(
-                matrix, full if stage.left is None else with_entries(stage.left, entries), *stage.places
-            )
+        for stage, pivots, slopes in self.eliminated[::-1]:
+            if stage.pairs:
+                first, second, slots = stage.pairs
+                across = -np.bincount(first, slopes[second] * entries[slots], len(slopes))
+            else:
+                inverse = full if stage.left is None else with_entries(stage.left, entries)
+                across = -product_at(as_matrix(stage, slopes), inverse, *stage.places)
             entries, among = np.empty(len(pivots) + 2 * len(slopes) + len(stage.among)), entries[stage.onward]
             entries[stage.pivots] = 1 / pivots - np.bincount(stage.places[0], across * slopes, len(pivots))
             entries[stage.among], entries[stage.between.data - 1], entries[stage.mirrored] = among, across, across
