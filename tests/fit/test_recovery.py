@@ -19,3 +19,7 @@ def test_a_variance_of_zero_in_the_pooled_fit_costs_no_parameter():
     case = every_case()["two_effects"]
     fit = recovery.parsed(case.text).fit(recovery.simulate(case, 1)[1])
     assert fit.n_params == 5 and "not identified" not in " ".join(fit.warnings)
+
+
+def test_a_place_that_meets_a_latent_is_sought_where_that_latent_lies():
+    assert not recovery.run("optimum_behind_noise", 0).miss

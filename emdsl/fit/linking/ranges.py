@@ -21,9 +21,9 @@ from scipy.special import logit
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
-from emdsl.algebra.evaluate import Values, evaluate
+from emdsl.algebra.evaluate import Values, evaluate, tabulate
 from emdsl.algebra.functions import Log, Logistic
-from emdsl.algebra.indices import all_indices, arrays, holds
+from emdsl.algebra.indices import all_indices, arrays, free, holds
 from emdsl.algebra.symbols import Array, Index, Ref, ordered
 from emdsl.language.laws import Markov
 from emdsl.language.model.ir import Model
@@ -157,7 +157,7 @@ class Ranges:
         return {param.name: values[param.array] for param in self.model.params}
 
     def _values(self, params: Params, rows: Block, rng: Rng) -> dict[Array, np.ndarray]:
-        """Returns a value for every array, with any state for a discrete unknown and one half for a continuous one."""
+        """Returns a value for every array, with any state for a class, and for a real latent one beside its centre."""
         values = {**self.known, **{param.array: params[param.name] for param in self.model.params}}
         for variable in self.model.variables:
             columns = [int(evaluate(axis.size, self.known)) for axis in variable.axes]
@@ -166,8 +166,17 @@ class Ranges:
                 first, count = variable.states
                 states = first + rng.integers(int(evaluate(count, self.known)), size=cells.shape)
                 cells = np.where(np.isnan(cells), states, cells)
-            values[variable.array] = np.nan_to_num(cells, nan=0.5) if variable.kind == "latent" else cells
+            elif variable.kind == "latent":
+                cells = np.nan_to_num(cells, nan=0.5) + self._centre(variable, values)[..., None]
+            values[variable.array] = cells
         return values
+
+    def _centre(self, latent: Variable, values: Values) -> np.ndarray:
+        """Returns the location of a latent's law if parameters alone set that, and else zero."""
+        locations = [param.array for param in self.model.params if param.domain.is_real]
+        centre = latent.law.shift(locations, *latent.axes) if latent.law else None
+        is_known = centre is not None and not _varies(centre) and free(centre) <= set(latent.axes)
+        return tabulate(centre, latent.axes, values) if is_known else np.zeros(())
 
     def _periodogram(
         self, guess: Guess, values: dict[Array, np.ndarray], entry: np.ndarray, rows: Block, rng: Rng
