@@ -13,7 +13,7 @@ from emdsl.algebra import nodes
 from emdsl.algebra.arithmetic import FLOATS, Arithmetic
 from emdsl.algebra.functions import LogAddExp
 from emdsl.algebra.indices import free, opened, refs
-from emdsl.algebra.symbols import ROW, Array, Index, Ref
+from emdsl.algebra.symbols import LONG, ROW, Array, Index, Ref
 from emdsl.numerics.indexed import is_indexed
 
 Values = Mapping[Array, np.ndarray]
@@ -110,7 +110,20 @@ class Interpreter:
         for cell in (factor for factor in sympy.Mul.make_args(binder.body) if isinstance(factor, Ref)):
             if is_indexed(self.values[cell.array]) and cell.indices == (*binder.bound, ROW):
                 return self._over_slots(binder.body / cell, cell, at)
+        if any(index.of == LONG for index in free(binder.body)):
+            return self._by_products(binder, at)
         return self._inside(binder, at).sum(tuple(range(len(binder.bound))))
+
+    def _by_products(self, binder: nodes.Binder, at: Positions) -> np.ndarray:
+        """Returns a sum by matrix products, since a table of all its terms along long axes would be huge."""
+        outer, operands = {index: at[index] for index in free(binder)}, list[Any]()
+        for factor in sympy.Mul.make_args(binder.body):
+            table = self.table(factor, binder.bound, outer)
+            varies = [axis for axis, stride in enumerate(table.strides) if stride]
+            operands += [table[(*(slice(None) if stride else 0 for stride in table.strides), ...)], varies]
+        kept = [axis for axis in range(len(binder.bound), table.ndim) if any(axis in axes for axes in operands[1::2])]
+        shape = [table.shape[axis] if axis in kept else 1 for axis in range(len(binder.bound), table.ndim)]
+        return np.reshape(np.einsum(*operands, kept, optimize=True), shape)
 
     def _over_slots(self, coefficient: Expr, cell: Ref, at: Positions) -> Any:
         """Returns a sum over indicators from the few that each row has."""

@@ -177,17 +177,15 @@ def _is_linked(model: Model, variable: Variable) -> bool:
 
 
 def _is_long(model: Model, variable: Variable) -> bool:
-    return bool(model.labelled_by(variable) or variable.second_axis)
+    """Tells whether labels index it, or it has two axes, or a finer latent of that kind runs along its axis."""
+    finer = (child for child in model.children(variable) if child.axis == variable.axis and child.unit != variable.unit)
+    return bool(model.labelled_by(variable) or variable.second_axis) or any(_is_long(model, child) for child in finer)
 
 
 def plates_of_unknown(model: Model, variable: Variable) -> Plates:
     """Returns a variable's plates, with its columns if each of those can be eliminated by itself."""
-    may_part = not variable.draw.axes and not _is_linked(model, variable)
-    parts = (
-        _column_by_column(variable, child) and not (variable.unit != child.unit and _is_long(model, child))
-        for child in model.children(variable)
-    )
-    if variable.axis and may_part and all(parts):
+    may_part = variable.independent and not _is_linked(model, variable) and not _is_long(model, variable)
+    if variable.axis and may_part and all(_column_by_column(variable, child) for child in model.children(variable)):
         return *model.plates(variable), variable.axis
     return model.plates(variable)
 

@@ -63,7 +63,7 @@ def sum_by(values: np.ndarray, *levels: tuple[np.ndarray, int]) -> np.ndarray:
     positions, shape = zip(*levels)
     cell = np.ravel_multi_index(positions, shape) if levels[1:] else positions[0]
     sums = [np.bincount(cell.ravel(), line, math.prod(shape)) for line in values.reshape(-1, cell.size)]
-    return np.reshape(sums, (*values.shape[: -cell.ndim], *shape))
+    return np.reshape(sums, (*values.shape[: values.ndim - cell.ndim], *shape))
 
 
 def patterns(*variables: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -33,6 +33,11 @@ def cost(*values: Value) -> tuple[bool, int]:
     return any(value.tensor.on_rows for value in values), math.prod(sizes)
 
 
+def _cost_of_pair(left: Value, right: Value) -> tuple[bool, int, int]:
+    """Of two pairs that cost alike, the better one shares a long axis, which a matrix product may take away."""
+    return *cost(left, right), -sum(axis.of == LONG for axis in left.axes if axis in right.axes)
+
+
 def contracted(build: Builder, factors: Sequence[Factor], indices: Collection[Index] = ()) -> Value:
     """Returns the product of the factors, summed over the indices. The cheapest pair is always taken next."""
     factors = [_by_unit(build, factor, innermost(indices)) for factor in factors]
@@ -47,7 +52,7 @@ def contracted(build: Builder, factors: Sequence[Factor], indices: Collection[In
             factors[inside[0]] = _summed(build, factors[inside[0]], indices)
             continue
         pairs = itertools.combinations(inside or range(len(factors)), 2)
-        i, j = min(pairs, key=lambda pair: cost(*(factors[at].value for at in pair)))
+        i, j = min(pairs, key=lambda pair: _cost_of_pair(*(factors[at].value for at in pair)))
         waiting = {axis for at, factor in enumerate(factors) if at not in (i, j) for axis in factor.axes}
         factors[i] = _pair(build, factors[i], factors[j], set(indices) - waiting)
         del factors[j]

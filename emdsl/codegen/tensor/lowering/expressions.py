@@ -12,7 +12,7 @@ from emdsl.algebra.indices import arrays, free, opened, rename, total, unnest
 from emdsl.algebra.length import in_order
 from emdsl.algebra.numbers import factors_of
 from emdsl.algebra.plates import unit_of
-from emdsl.algebra.symbols import ROW, TABLE, Index, Ref, lag_of, ordered
+from emdsl.algebra.symbols import LONG, ROW, TABLE, Index, Ref, lag_of, ordered
 from emdsl.algebra.vectors import LONG_SUM, as_lists
 from emdsl.codegen.tensor import operations as op
 from emdsl.codegen.tensor.builder import Value
@@ -96,7 +96,9 @@ class Lowering:
         build = self.build
         match expr:
             case nodes.Over():
-                return self._distance(expr) or self.product(expr.body, expr.bound)
+                is_long_matrix = sum(index.of == LONG for index in free(expr)) == 2 and ROW not in free(expr)
+                quicker = self._at_places(expr) if is_long_matrix else self._distance(expr)
+                return quicker or self.product(expr.body, expr.bound)
             case nodes.Rows():
                 keep = [index for index in expr.args[1:] if index != TABLE]
                 return self._at_places(expr.args[0], ROW, keep) or self._rows(expr.args[0], keep)
@@ -176,18 +178,18 @@ class Lowering:
             return self.product(body, [*summed, ROW], [scope.weight])
         return self._by_level(self.product(body, (), [scope.weight]), ROW, keep)
 
-    def _at_places(self, body: Expr, unit: Index, keep: Sequence[Index]) -> Value | None:
-        """Lowers a sum over units of terms times unit vectors, as in a score or a precision, to sums by level."""
+    def _at_places(self, body: Expr, unit: Index | None = None, keep: Sequence[Index] = ()) -> Value | None:
+        """Lowers terms times unit vectors, as in a score or a precision, to sums by level. It sums over any unit."""
         parts = list(scattered(body, unit))
         if not any(part.places for part in parts):
             return None
         return reduce(partial(self.build.map, Arithmetic.ADD), (self._added_up(part, unit, keep) for part in parts))
 
-    def _added_up(self, part: Scattered, unit: Index, keep: Sequence[Index]) -> Value:
-        build, scope, along = self.build, self.scope, (*part.summed, unit)
-        if not part.places:
-            return self(nodes.Rows(part.term, *keep) if unit == ROW else nodes.Groups(part.term, unit, *keep))
+    def _added_up(self, part: Scattered, unit: Index | None, keep: Sequence[Index]) -> Value:
+        build, scope, along = self.build, self.scope, (*part.summed, *filter(None, [unit]))
         terms = build.by_unit(self.product(part.term, (), [scope.weight] if unit == ROW else []), unit)
+        if not part.places:
+            return self._rows(part.term, keep) if unit == ROW else self._by_level(terms, unit, keep) if unit else terms
         rest = [axis for axis in terms.axes if axis not in along]
         places = {axis: self._position(place, unit) for axis, place in (*part.places.items(), *zip(keep, keep))}
         pairs = (side.tensor for axis, at in places.items() for side in (build.at(at, along), scope.size(axis.size)))
@@ -204,6 +206,8 @@ class Lowering:
         """Returns the sums over the units at each level."""
         build, scope, rest = self.build, self.scope, [axis for axis in terms.axes if axis != unit]
         terms = build.at(terms, (*rest, unit))
+        if list(keep) == [TABLE]:
+            return build.summed(terms, [unit])
         if (
             [index.kind for index in keep] == ["group"]
             and len(scope.model.shared_plates) == 1
@@ -297,7 +301,7 @@ class Lowering:
 
 
 def _is_curvature(expr: Expr) -> bool:
-    return sum(index.size == DIRECTIONS for index in free(expr)) == 2
+    return sum(index.size == DIRECTIONS or index.of == LONG for index in free(expr)) == 2
 
 
 def _with_sum_outside(body: Expr, is_wanted: Callable[[Expr], bool]) -> tuple[tuple[Index, ...], Expr]:

@@ -27,8 +27,8 @@ class Scattered:
     summed: tuple[Index, ...] = ()
 
 
-def scattered(body: Expr, unit: Index) -> Iterator[Scattered]:
-    """Multiplies out the unit vectors whose places a row or a group chooses, as in w (e_home - e_away) (...)'.
+def scattered(body: Expr, unit: Index | None) -> Iterator[Scattered]:
+    """Multiplies out the unit vectors whose places each `unit` chooses, or all, as in w (e_home - e_away) (...)'.
 
     The body is linear in those along one axis, so its derivative by each is that one's coefficient.
     """
@@ -53,9 +53,9 @@ def scattered(body: Expr, unit: Index) -> Iterator[Scattered]:
             yield replace(part, places={axis: place, **part.places}, summed=(*columns, *part.summed))
 
 
-def _is_unit_vector(expr: Expr, unit: Index) -> bool:
+def _is_unit_vector(expr: Expr, unit: Index | None) -> bool:
     if is_place_in_vector(expr):
-        return expr.args[0].is_Integer or unit in free(expr.args[0])
+        return unit is None or expr.args[0].is_Integer or unit in free(expr.args[0])
     if not isinstance(expr, Delta) or not all(isinstance(side, Index) for side in expr.args):
         return False
     level, axis = expr.args
