@@ -27,6 +27,7 @@ from emdsl.derive.elimination.quadrature import Quadrature
 from emdsl.derive.joint import Class, Continuous, Joint, Term
 from emdsl.errors import ModelError
 from emdsl.language.model.ir import Model
+from emdsl.language.model.limits import MAX_INTEGRATED
 from emdsl.language.model.ties import how_to_nest
 
 # Each unknown goes to the first that takes it and finds a closed form, unless it is one of a joint model's long vector.
@@ -35,7 +36,7 @@ MOST_ONCE = 2  # entries of a latent of the whole table that get nodes. More are
 
 
 class TooWide(NoClosedForm):
-    """A vector that is drawn once has no exact posterior, and too many entries for nodes."""
+    """A vector that is drawn once, or that labels index, has no exact posterior, and too many entries for nodes."""
 
 
 class Coupled(ModelError):
@@ -143,8 +144,11 @@ def eliminated(model: Model, joint: Joint, names: Names, shares_nodes: bool = Tr
 
 def _is_too_wide(model: Model, unknown: Continuous) -> bool:
     entries = model.known_size(unknown.axis.size) if unknown.axis else 1
-    is_wide = unknown.variable.is_once and unknown.is_real and (entries is None or entries > MOST_ONCE)
-    return is_wide or bool(unknown.axes[1:])
+    if unknown.variable.is_once and unknown.is_real:
+        return entries is None or entries > MOST_ONCE or bool(unknown.axes[1:])
+    # Labels that meet in a row, as teams do, are usually many. Those of one column may be the two arms of a trial.
+    are_paired = sum(1 + bool(column.axis) for column in set(model.labelled_by(unknown.variable))) > 1
+    return bool(unknown.axes[1:]) or unknown.is_long and (entries > MAX_INTEGRATED if entries else are_paired)
 
 
 def _check_joint(model: Model, joint: Joint) -> None:

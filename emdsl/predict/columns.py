@@ -58,7 +58,7 @@ def entry_names(model: Model, variable: Variable, known: Values, levels: Levels)
     axes = [[str(at + 1) for at in range(int(evaluate(axis.size, known)))] for axis in variable.axes]
     for column in model.labelled_by(variable)[:1]:
         labels = levels[column.name][0]
-        axes[0] = [*labels, *(f"{column.name}={number}" for number in axes[0][len(labels) :])]
+        axes[0] = [*labels, *(f"unseen_{number}" for number in axes[0][len(labels) :])]
     return list(map("_".join, itertools.product([variable.name], *axes)))
 
 

@@ -6,7 +6,7 @@ from sympy import S
 
 from emdsl.algebra.length import length
 from emdsl.algebra.plates import over_units
-from emdsl.algebra.symbols import Ref
+from emdsl.algebra.symbols import ROW, Ref
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.protocol import NoClosedForm
@@ -89,10 +89,12 @@ def obstacle(model: Model, blocked: NoClosedForm) -> ModelError:
         cause = f"in the term {term} the state meets a class or a scale of the row, so its posterior is a mixture"
         fix = "Sum that latent out: use a law such as NegativeBinomial or StudentT, or write one with 'distribution'."
         return ModelError(span, cause, fix)
-    if variable.is_once and not model.is_joint:
+    if (variable.is_once or blocked.unknown.is_long) and not model.is_joint:
         cause = f"the term {term} leaves {name} no exact posterior, and it has too many entries for quadrature"
         rule = "Laplace's approximation needs a smooth density, with no class, scale or chain beside it"
-        return ModelError(span, f"{cause}. {rule}", f"Make {name} a parameter with a prior.")
+        by_row = f"Draw {name} per a column that numbers the rows."
+        fix = by_row if variable.unit == ROW else f"Make {name} a parameter with a prior."
+        return ModelError(span, f"{cause}. {rule}", fix)
     cause = f"the groupings are crossed, and in the term {term} {name} meets a latent of the row that is in the way"
     fix = (
         "If that is normal, draw it per a column that numbers the rows. "

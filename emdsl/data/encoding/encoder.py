@@ -389,6 +389,9 @@ class Encoder:
         if (values == 0).any():
             row = int((values[codes] == 0).argmax())
             advice = missing.advice(texts[codes[row]])
+            choosers = (column for latent in self.model.latents for column in self.model.labelled_by(latent))
+            if self.is_fitted and any(position in self.positions.get(column.name, ()) for column in choosers):
+                advice = f"If it is new, fit again with a row that has it and no outcome. {advice}"
             self.fail(batch, position, row, f" is none of the levels {listing(known)}. {advice}")
         return values[codes]
 
