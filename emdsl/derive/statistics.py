@@ -174,8 +174,8 @@ def _expected(term: Term, e_step: EStep) -> Iterator[_Expected]:
     for part in (part for part in e_step.expectands(term) if arrays(part.body, "param")):
         involved = {*free(part.body), *free(part.moment), *guards, *part.classes}
         weight = e_step.weight({index for index in involved if index.kind == "class"})
-        summed = [i for i in free(weight) if i.kind == "class"] + list(columns_of(term.plates))
-        yield _Expected(term, weight, part.moment, part.body, ordered({*summed, *part.over} - guards), part.spread)
+        summed = [i for i in free(weight) if i.kind == "class"] + list(columns_of(part.term.plates))
+        yield _Expected(part.term, weight, part.moment, part.body, ordered({*summed, *part.over} - guards), part.spread)
 
 
 def _on_rows(part: _Expected) -> Summand:

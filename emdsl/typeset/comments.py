@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from sympy import S
 
+from emdsl.algebra.indices import arrays
 from emdsl.algebra.length import length
 from emdsl.algebra.plates import over_units
 from emdsl.algebra.symbols import ROW, Ref
@@ -85,6 +86,11 @@ def _method(system: System) -> str:
 def obstacle(model: Model, blocked: NoClosedForm) -> ModelError:
     name, term = blocked.unknown.variable.name, written(Notation(model)(blocked.expr))
     variable, span = blocked.unknown.variable, blocked.term.owner.span
+    hidden = {array.name.removeprefix("#at ") for array in arrays(blocked.expr) if array.role != "data"}
+    for cells in (other for other in model.observed if other.name in hidden and not other.states):
+        cause = f"in the term {term} a missing cell of {cells.name} meets {name}, which ties many rows together"
+        fix = f"Fill in those cells, as by 'emdsl impute' from a model without {name}, or remove their rows."
+        return ModelError(span, f"{cause}, and the two have no exact posterior", fix)
     if variable.is_chain or blocked.unknown.is_linked and model.has_curved_states:
         cause = f"in the term {term} the state meets a class or a scale of the row, so its posterior is a mixture"
         fix = "Sum that latent out: use a law such as NegativeBinomial or StudentT, or write one with 'distribution'."

@@ -66,7 +66,7 @@ class Proofreader(Truths):
             return None  # it is the same line as without gaps, and is read there
         if isinstance(left, p.Mean | p.Covariance):
             return self.check_implied(equation)
-        if isinstance(left, p.Expect) and not isinstance(right, Ref):
+        if isinstance(left, p.Expect) and (isinstance(left.args[0], Ref) or not isinstance(right, Ref)):
             self.printed[left] = right  # Q's comparison with the oracle judges it
             return self.value(right, axes_of(right))
         if isinstance(left, p.Expected) and left not in self.printed or left == Log(p.Probability.of([p.THETA])):

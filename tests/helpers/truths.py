@@ -110,6 +110,8 @@ class Truths:
             replace(self.model.variable(name).array, role="latent"): values for name, values in hidden.items()
         }
         self.values |= {unknown.array: hidden[name] for name, unknown in self.derivation.joint.true_values.items()}
+        for unknown in (u for u in self.derivation.joint.continuous if u.variable.unit != u.variable.held_by):
+            self.values[unknown.array] = self.values[unknown.array][..., self.rows.starts]
 
     def current(self):
         return {param.name: self.values[param.array] for param in self.model.params}

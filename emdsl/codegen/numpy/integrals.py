@@ -1,5 +1,6 @@
 """The numerical integrals of a module, as the runtime wants them described."""
 
+import math
 from collections.abc import Iterator
 
 from sympy import Add, Expr, Mul
@@ -7,6 +8,8 @@ from sympy import Add, Expr, Mul
 from emdsl.algebra.symbols import ROW, Index
 from emdsl.codegen.numpy.text import dict_of, number, string, tuple_of
 from emdsl.derive.derivation import Derivation
+from emdsl.derive.joint import Continuous
+from emdsl.language.laws import Density
 from emdsl.language.model.ir import Model
 
 
@@ -25,11 +28,11 @@ def printed(derivation: Derivation) -> Iterator[str]:
         yield "}"
     if not derivation.nodes:
         return
+    by_statistics = {index for statistic in derivation.expectation.sums for index in statistic.ref.indices}
+    by_statistics.update(*(moments.batch for moments in derivation.expectation.moments))
     yield "INTEGRALS = ("
     for nodes in derivation.nodes:
-        supports = {
-            latent.array.name: tuple_of(number(latent.array.low), number(latent.array.high)) for latent in nodes.values
-        }
+        supports = {unknown.array.name: tuple_of(*map(number, _ends(unknown))) for unknown in nodes.values}
         shapes = (tuple_of(*[length(latent.axis)] if latent.axis else []) for latent in nodes.values)
         yield from ("    Integral(", f"        name={string(nodes.name)},", f"        supports={dict_of(supports)},")
         yield f"        shapes=lambda sizes: {tuple_of(*shapes)},"
@@ -43,8 +46,17 @@ def printed(derivation: Derivation) -> Iterator[str]:
         yield from (f"        {key}={tuple_of(*map(string, some))}," for key, some in names.items() if some)
         if names["cells"] and nodes.batch[-1] != ROW:
             yield f"        per={string(nodes.batch[-1].of)},"
+        if names["cells"] and nodes.index in by_statistics:
+            yield "        is_rigid=True,"
         yield "    ),"
     yield ")"
+
+
+def _ends(unknown: Continuous) -> tuple[float, float]:
+    """Returns the range to integrate over. An angle's density repeats itself, so one turn has all of it."""
+    if any(isinstance(law, Density) and law.distribution.is_angle for law in unknown.variable.branches):
+        return -math.pi, math.pi
+    return unknown.array.low, unknown.array.high
 
 
 def _size(model: Model, size: Expr) -> str:

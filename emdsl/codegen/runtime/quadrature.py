@@ -118,6 +118,7 @@ class Integral:
     is_shared: bool  # by all rows, so that sums over those can be taken first
     cells: tuple[str, ...] = ()  # those of the unknowns that are read from the rows, and have gaps
     per: str | None = None  # the grouping, if a group has one value of each of those
+    is_rigid: bool = False  # a statistic has an entry for each node, so that all blocks need as many
     outer: tuple[str, ...] = ()  # the integrals for each of whose nodes this one is taken
     inner: tuple[str, ...] = ()  # those that are taken for each of its nodes
 
@@ -261,6 +262,8 @@ class Integrating(ModuleWrapper):
     def __init__(self, module: Any, integrals: tuple[Integral, ...]) -> None:
         super().__init__(module)
         self.integrals, self.is_shared = integrals, integrals[0].is_shared
+        with_cells = [integral for integral in integrals if integral.cells]
+        self.fits_each_block = bool(with_cells) and not any(integral.is_rigid for integral in with_cells)
 
     def with_counts(self, sizes: Mapping) -> dict:
         return {**sizes, **{f"#nodes {integral.name}": integral.count(sizes) for integral in self.integrals}}
@@ -272,7 +275,7 @@ class Integrating(ModuleWrapper):
 
     def parts(self, rows: Block) -> list[Block]:
         """Parts independent rows by their number of gaps, so that none pays for the dimensions of another."""
-        if rows.first is not None or not any(integral.cells for integral in self.integrals):
+        if rows.first is not None or not self.fits_each_block:
             return [rows]
         if MOST_GAPS not in rows.memory:
             gaps = np.minimum(self.gaps(rows), MOST_PARTS)
@@ -282,7 +285,8 @@ class Integrating(ModuleWrapper):
 
     def placed(self, params: Arrays, sizes: Mapping, rows: Block) -> dict:
         """Returns the sizes, with the nodes of all the integrals."""
-        sizes = {**sizes, MOST_GAPS: int(self.gaps(rows).max(initial=0))}
+        least = 0 if self.fits_each_block else sizes.get(MOST_GAPS, math.inf)
+        sizes = {**sizes, MOST_GAPS: max(int(self.gaps(rows).max(initial=0)), least)}
         with np.errstate(all="ignore"):
             return self.with_nodes(params, sizes, rows, [integral.name for integral in self.integrals], ())
 

@@ -34,6 +34,10 @@ class Nodes(Class):
     is_factor: bool = False  # of an integral that has been parted
 
     @property
+    def has_cells(self) -> bool:
+        return any(unknown.variable.kind == "observed" for unknown in self.values)
+
+    @property
     def has_no_formula(self) -> bool:
         """Whether the obstacle is one. The missing cell of a group gets nodes even if it is normal."""
         return all(unknown.variable.unit == unknown.variable.held_by for unknown in self.values)
@@ -198,9 +202,8 @@ def _check(unknowns: list[Continuous], terms: list[Term]) -> None:
         refusal = f"{what} has no exact posterior, and cannot be integrated"
         assert variable.law
         if variable.has_branch(Dirichlet):
-            raise ModelError(
-                variable.span, f"{refusal} over a simplex", "Pass a normal latent through softmax instead."
-            )
+            fix = "Pass a normal latent through softmax instead." if variable.kind == "latent" else "Remove its row."
+            raise ModelError(variable.span, f"{refusal} over a simplex", fix)
         if variable.kind == "observed" and variable.has_branch(Point):
             fix = "Write it as two lines: a yes or no for the point, and the amount, which is missing where that is."
             raise ModelError(variable.span, f"{refusal} over a law with a point mass", fix)

@@ -101,7 +101,7 @@ class Quadrature(Elimination):
             replace(nodes.log_weight.array, low=0, look=Look("ω"))[nodes.log_weight.indices],
         )
         yield Weighed(self.bayes)
-        if any(unknown.variable.kind == "observed" for unknown in nodes.values):
+        if nodes.has_cells:
             yield remark("A cell that was seen has its own value at every node, so nothing is integrated over it.")
         yield remark(f"The posterior {'mean and variance are' if self.normal else 'mean is'}")
         yield from map(Equation, self.moments)
@@ -110,18 +110,18 @@ class Quadrature(Elimination):
 def _needs_two_moments(nodes: Nodes, term: Term) -> bool:
     latents = [unknown.array for unknown in nodes.values]
     is_own = any(term.owner is unknown.variable for unknown in nodes.values)
+    is_own |= nodes.has_cells and all(index in nodes.batch for index in term.indices if index.kind == "class")
     return is_own and set(arrays(term.body, "latent")) <= set(latents) and degree(term.body, latents) <= 2
 
 
 def _spread(nodes: Nodes, means: list[Ref], weight: Ref, names: Names) -> tuple[Normal | None, list[Definition]]:
-    """Defines a normal latent's covariance, so that its parameters have the same updates as if it were exact."""
+    """Defines the unknowns' covariance, so that a quadratic in them gives the same updates as if they were exact."""
     unknowns = list(nodes.values)
     with_params = [
         term for term in nodes.terms if arrays(term.body, "param") and holds(term.body, *(u.array for u in unknowns))
     ]
-    if not all(unknown.is_real for unknown in unknowns) or not any(
-        _needs_two_moments(nodes, term) for term in with_params
-    ):
+    is_wanted = nodes.has_cells or all(unknown.is_real for unknown in unknowns)
+    if not is_wanted or not any(_needs_two_moments(nodes, term) for term in with_params):
         return None, []
     stack = Stack.of(unknowns, nodes.terms)
 
