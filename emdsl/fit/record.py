@@ -106,6 +106,14 @@ class ErrorMethod(TypedDict, total=False):
     replicates: Count
 
 
+class SmallSample(TypedDict, total=False):
+    """The estimates' law under the restricted likelihood. Entries are in the order of the table's rows."""
+
+    shift: np.ndarray  # from each estimate to the restricted one
+    root: np.ndarray  # [entry, axis], of their covariance. The coefficients' axes come first
+    changes: np.ndarray  # [other axis, axis, axis]: the relative change of the coefficients' covariance along each
+
+
 class SelectionRow(TypedDict):
     consts: dict[str, Any]  # those that were varied, and among several models the name of one
     screened: NotRequired[bool]
@@ -174,6 +182,7 @@ class Record:
     selection: list[dict[str, Any]] = field(default_factory=list)  # each is a `FittedRow` or a `FailedRow`
     groups: list[Groups] = field(default_factory=list)
     flat: dict[str, np.ndarray] = field(default_factory=dict)  # a move of the parameters that keeps the likelihood
+    small_sample: SmallSample = field(default_factory=lambda: SmallSample())
 
     @property
     def aic(self) -> float:
