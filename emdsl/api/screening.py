@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from emdsl.algebra.indices import arrays
 from emdsl.api.fitting import Options, problem_for
-from emdsl.codegen.compiler import Compiler
+from emdsl.codegen.compiler import Compiler, compiler_of
 from emdsl.data.binding import Bound
 from emdsl.data.output.columns import unused_name
 from emdsl.errors import FitError, ModelError, Source
@@ -63,7 +63,7 @@ class _Family:
             return None
         bound, entrants = bind(), {}
         try:
-            compiled = Compiler(_left_open(model, const)).given(bound.tally.missing)
+            compiled = compiler_of(_left_open(model, const)).given(bound.tally.missing)
         except ModelError:
             return None
         models = {value: _with(model, const, value) for value in values}
@@ -95,7 +95,7 @@ class _Family:
             verdict = judge(problem, maximum, is_identified=is_identified[:2] == [True, True])
             is_identified.append(verdict.freedom.n_params == problem.program.count)
             record = record_of(model, self.bound, maximum, verdict)
-            fits[value] = Screened(Compiler(model), record, maximum.run.point.objective)
+            fits[value] = Screened(compiler_of(model), record, maximum.run.point.objective)
         return fits
 
 

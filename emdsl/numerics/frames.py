@@ -46,7 +46,7 @@ class Frame:
     def turned(self) -> "Frame":
         """The frame with its axes turned, at random for each problem but always alike, so that errors do not add up."""
         root = self.root.transpose(2, 0, 1)
-        lower = np.linalg.qr(root.mT, "r").mT  # with its signs settled, this does not depend on how the frame was found
+        lower = np.linalg.qr(root.mT).R.mT  # with its signs settled, this does not depend on how the frame was found
         lower = lower * np.sign(lower.diagonal(0, 1, 2))[:, None]
         return Frame(self.centre, (lower @ random_turns(*root.shape[1::-1])).transpose(1, 2, 0))
 

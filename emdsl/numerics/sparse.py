@@ -202,7 +202,8 @@ class Sparse:
 
     def solve(self, *parts: np.ndarray) -> list[np.ndarray]:
         """Returns the solution for each grouping, given what each side adds to the vector."""
-        vector, held = np.bincount(self.layout.parts, np.concatenate([part.ravel() for part in parts])), []
+        vector: np.ndarray = np.bincount(self.layout.parts, np.concatenate([part.ravel() for part in parts]))
+        held = []
         for stage, pivots, slopes in self.eliminated:
             (rows, columns), taken = stage.places, vector[stage.taken]
             held.append(taken / pivots)

@@ -134,7 +134,7 @@ def test_each_subject_has_its_curve():
         visits = table["subject"] == table["subject"][row]
         logs = -((table["y"][visits] - top * np.exp(-np.exp(grid) * table["t"][visits])) ** 2).sum(1) / (2 * v)
         weights = softmax(logs - (grid[:, 0] - k) ** 2 / (2 * s))
-        assert line.y == approx(weights @ (top * np.exp(-np.exp(grid) * line.x)), rel=1e-3)
+        assert line.y == approx(weights @ (top * np.exp(-np.exp(grid) * line.x)), rel=3e-3)  # by 100 draws
         assert table["y"][row] in chart.layers[0].y
     (mean,) = lines(trend.charts[0]).values()
     u = RNG.normal(fit.params["k"], fit.params["s"] ** 0.5, (50_000, 1))

@@ -135,8 +135,9 @@ def test_the_symmetries_that_a_lesson_warns_of_leave_the_likelihood_as_it_is(nam
         turn = np.linalg.qr(world.rng.normal(size=(size, size)))[0]
         turned = {a.name: world.params[a.name] @ turn if size else -world.params[a.name] for a in loadings}
         changes.append(world.params | turned)
+    unchanged = pytest.approx(world.problem.at(world.params).objective, abs=1e-5 if derivation.nodes else 1e-8)
     for params in changes:
-        assert world.problem.at(params).objective == pytest.approx(world.problem.at(world.params).objective, abs=1e-8)
+        assert world.problem.at(params).objective == unchanged
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,8 @@ from emdsl.rows import blocks
 # What a definition may import, by the name that it goes by.
 IMPORTS = {
     **{module: f"import {module}" for module in ("dataclasses", "functools", "itertools", "math", "operator")},
-    **dict.fromkeys(["Callable", "Iterable", "Iterator", "Mapping", "Sequence"], "from collections.abc import"),
+    **dict.fromkeys(["Callable", "Collection", "Iterable", "Iterator"], "from collections.abc import"),
+    **dict.fromkeys(["Mapping", "Sequence"], "from collections.abc import"),
     "suppress": "from contextlib import",
     "dataclass": "from dataclasses import",
     **dict.fromkeys(["cached_property", "partial"], "from functools import"),

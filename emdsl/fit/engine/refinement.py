@@ -32,9 +32,7 @@ def refined(problem: Problem, point: Point, aim: float, most_levels: int = 100, 
     rule = problem.program.integration
     if not isinstance(rule, Quadrature) or not point.is_valid:
         return Refined(problem, point, 0)
-    aim *= NESTED_SLACK if rule.depth > 1 else 1
-    if rule.is_spherical:
-        aim = STEADY if is_thrifty or aim > ROUGH else rule.accuracy / 3
+    aim = _aim_for(rule, aim, is_thrifty)
     error, last = np.inf, min(rule.last_level, rule.level + most_levels)
     while rule.level < last:
         finer = problem.with_rule(rule.level + 1, rule.modes)
@@ -47,8 +45,7 @@ def refined(problem: Problem, point: Point, aim: float, most_levels: int = 100, 
         if is_thrifty and aim <= error < NEGLIGIBLE and rule.nodes * problem.data.count > DEAR:
             break
         if error < aim:
-            # Where one mode is expected, others are looked for only at the end, and not inside many integrals.
-            if rule.is_shared or rule.modes == MOST_MODES or rule.modes == 1 and (aim > ROUGH or rule.depth > 2):
+            if not _may_hide_modes(rule, aim):
                 break
             finer = problem.with_rule(rule.level, 2 * rule.modes)
             if not aim < abs((other := finer.at(point.params)).objective - point.objective) < np.inf:
@@ -57,3 +54,18 @@ def refined(problem: Problem, point: Point, aim: float, most_levels: int = 100, 
     if error == np.inf and rule.level > 1:  # there is no finer rule, so the one before has to tell
         error = abs(problem.with_rule(rule.level - 1, rule.modes).at(point.params).objective - point.objective)
     return Refined(problem, point, error)
+
+
+def _aim_for(rule: Quadrature, aim: float, is_thrifty: bool) -> float:
+    """Returns the error that a rule of this kind can be asked for."""
+    aim *= NESTED_SLACK if rule.depth > 1 else 1
+    if rule.is_spherical:
+        return STEADY if is_thrifty or aim > ROUGH else rule.accuracy / 3
+    return aim
+
+
+def _may_hide_modes(rule: Quadrature, aim: float) -> bool:
+    """Says whether to try more modes. Where one is expected, that waits for the end, and for a shallow integral."""
+    if rule.is_shared or rule.modes == MOST_MODES:
+        return False
+    return rule.modes > 1 or aim <= ROUGH and rule.depth <= 2

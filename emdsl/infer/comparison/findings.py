@@ -116,9 +116,9 @@ def _check_alike(a: Side, b: Side) -> None:
         )
     if first != second:
         raise DataError(f"{refusal}: their rows have different weights")
-    one, other = (side.model.taken_as_given(side.record.data["missing"], side.n_series) for side in (a, b))
-    if one != other:
-        raise DataError(f"{refusal}: one explains the rows{one}, and the other the rows{other}. {LOOK_AS_FAR}")
+    by_a, by_b = (side.model.taken_as_given(side.record.data["missing"], side.n_series) for side in (a, b))
+    if by_a != by_b:
+        raise DataError(f"{refusal}: one explains the rows{by_a}, and the other the rows{by_b}. {LOOK_AS_FAR}")
     if a.censored != b.censored:
         counts = f"{len(a.censored):,} and {len(b.censored):,}"
         raise DataError(f"{refusal}: they take different values as censored, {counts}")

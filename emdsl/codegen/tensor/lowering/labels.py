@@ -44,7 +44,7 @@ def scattered(body: Expr, unit: Index | None) -> Iterator[Scattered]:
             columns.append(column.fresh(all_indices(body, *columns)))
         place = rename(places[vector], dict(zip(mark.indices, columns)))
         parts.append((derivative(marked, [mark.array], partial(_same_columns, columns)), place, columns))
-    if not parts or any(axis in free(coefficient) for coefficient, _, _ in parts):
+    if axis is None or not parts or any(axis in free(coefficient) for coefficient, _, _ in parts):
         yield from [Scattered(body, {})] if body != 0 else ()
         return
     yield from scattered(replaced(body, dict.fromkeys(places, S.Zero)), unit)
