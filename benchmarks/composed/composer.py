@@ -76,6 +76,17 @@ ONCE = [
     Latent("latent u once ~ Normal(0, sd=0.6)", " + u * v", {}, 0.6, 1),
     Latent("latent e once ~ Normal(0, sd=0.5)\nlatent u per g ~ Normal(0, var=tau)", " + u + e * v", TAU, 0.4, 2),
 ]
+FIRST_WITH_LABELS = 3000
+LABELLED = [
+    Latent("latent u[i in T] once ~ Normal(0, var=tau)", " + u[home] - u[away]", TAU, 1, 5),
+    Latent(
+        "latent u[i in T, 2] per g ~ MvNormal(0, G)",
+        " + u[home, 1] - u[away, 2]",
+        {"G": ("[2, 2] : covariance", [[0.5, 0.1], [0.1, 0.3]])},
+        0.6,
+        10,
+    ),
+]
 
 
 @dataclass
@@ -125,6 +136,7 @@ class Composition:
         densities = [text for name, text in DENSITIES.items() if name in words(variables)]
         params = [f"param {name} {declared}" for name, (declared, _) in self._used(variables).items()]
         data = [f"data {name}" for name in ("x", "v", "dt", "entry", "y_event", "t_event") if name in words(variables)]
+        data += [f"data {name} in T" for name in ("home", "away") if name in words(variables)]
         return "\n".join(["const K = 2", *densities, *params, *data, variables]) + "\n"
 
     def table(self) -> Table:
@@ -149,6 +161,8 @@ class Composition:
         design = {
             "g": group + 1,
             "h": (np.arange(ROWS) // 2 + group) % 9 + 1,
+            "home": np.arange(ROWS) % 5 + 1,
+            "away": (np.arange(ROWS) + 1 + np.arange(ROWS) // 5 % 4) % 5 + 1,
             "x": rng.integers(-5, 6, ROWS) / 4,
             "v": (rng.integers(-5, 6, ROWS) / 4)[group],
             "dt": rng.integers(0, 4, ROWS) / 2,
@@ -169,7 +183,7 @@ def chosen(rng: np.random.Generator, options: list):
 
 def compose(seed: int) -> Composition:
     rng, model = np.random.default_rng(seed), Composition(seed)
-    continuous = CONTINUOUS + ONCE * (seed >= FIRST_WITH_ONCE)
+    continuous = CONTINUOUS + ONCE * (seed >= FIRST_WITH_ONCE) + LABELLED * (seed >= FIRST_WITH_LABELS)
     model.latents += [chosen(rng, CLASSES)] if rng.random() < 0.55 else []
     model.latents += [chosen(rng, continuous)] if rng.random() < (0.25 if model.latents else 0.75) else []
     for latent in model.latents:
@@ -185,7 +199,7 @@ def compose(seed: int) -> Composition:
 def _outcome(model: Composition, name: str, rng: np.random.Generator) -> Outcome:
     """The first outcome has the covariate. The second may depend on the first, or be drawn once for each group."""
     lines = "\n".join(latent.lines for latent in model.latents)
-    is_tied = "previous" in lines or "e per" in lines or "u[2]" in lines  # most laws are refused or slow with these
+    is_tied = "previous" in lines or "e per" in lines or "u[" in lines  # most laws are refused or slow with these
     law = chosen(rng, LAWS[:3] if is_tied and rng.random() < (0.75 if "per h" not in lines else 0.4) else LAWS)
     is_shared = name == "t" and "per g" in lines and rng.random() < 0.5
     latents = [latent for latent in model.latents if not is_shared or _is_of_a_group(latent)]
@@ -221,7 +235,7 @@ def _outcome(model: Composition, name: str, rng: np.random.Generator) -> Outcome
 
 def _is_of_a_group(latent: Latent) -> bool:
     is_drawn_once = all("per g ~" in line and "Markov" not in line for line in latent.lines.splitlines())
-    return is_drawn_once and "x" not in words(latent.effect)
+    return is_drawn_once and words(latent.effect).isdisjoint({"x", "home"})
 
 
 def _truncated(law: Law, text: str, rng: np.random.Generator, is_shared: bool) -> str:

@@ -301,3 +301,41 @@ def persistent_volatility(rng):
 )
 def shops_and_months(rng):
     return Truth({"v": rng.uniform(0.2, 1, 3)}, data={"shop": np.arange(600) // 30, "month": np.arange(600) % 30})
+
+
+def fixtures(teams, rounds):
+    home, away = np.tile(np.nonzero(1 - np.eye(teams)), rounds)
+    return {"home": home + 1, "away": away + 1}
+
+
+@case(
+    """
+    # Goals in a league, by each team's attack and defence.
+    param a[2] : real
+    param S[2, 2] : covariance
+    data     home in T
+    data     away in T
+    latent   e[t in T, 2] once ~ MvNormal(0, S)
+    observed scored   ~ Poisson(exp(a[1] + e[home, 1] - e[away, 2]))
+    observed conceded ~ Poisson(exp(a[2] + e[away, 1] - e[home, 2]))
+    """
+)
+def goals_in_a_league(rng):
+    a, covariance = rng.uniform(0, 0.5, 2), rng.uniform(-0.04, 0.04)
+    return Truth({"a": a, "S": [[0.1, covariance], [covariance, 0.08]]}, data=fixtures(20, 2))
+
+
+@case(
+    """
+    # Margins of victory, with strengths that are drawn anew in each season.
+    param advantage : real
+    param v[2] : positive
+    data     home in T
+    data     away in T
+    latent   s[t in T] per season ~ Normal(0, var=v[1])
+    observed margin ~ Normal(advantage + s[home] - s[away], var=v[2])
+    """
+)
+def margins_by_season(rng):
+    data = fixtures(10, 8) | {"season": np.arange(720) // 90}
+    return Truth({"advantage": rng.normal(), "v": rng.uniform(0.5, 3, 2)}, data=data)
