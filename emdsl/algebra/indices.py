@@ -153,12 +153,8 @@ def total(body: Expr, *indices: Index) -> Expr:
         delta, index, other = sifting
         rest = Mul(number, *(factor for factor in factors if factor != delta))
         return total(rename(rest, {index: other}), *(i for i in indices if i != index))
-    for delta in filter(is_place_in_vector, factors):
-        place, axis = delta.args
-        if free(place) <= set(indices) and Mul(*(index.size for index in free(place))) == axis.size:
-            rest = replaced(body / delta, {place: axis})  # the sum meets each place of the vector once
-            if free(place).isdisjoint(free(rest)):
-                return total(rest, *(index for index in indices if index not in free(place)))
+    if collapsed := _over_places(body, factors, indices):
+        return total(*collapsed)
     used = [index for index in indices if _varies(body, [index])]
     count = Mul(*(index.size for index in indices if index not in used))
     inside = Mul(*(factor for factor in factors if _varies(factor, used)))
@@ -168,6 +164,17 @@ def total(body: Expr, *indices: Index) -> Expr:
     if isinstance(inside, Over):
         return count * outside * Over(inside.body, *ordered([*used, *inside.bound]))
     return count * outside * Over(inside, *ordered(used))
+
+
+def _over_places(body: Expr, factors: Iterable[Expr], indices: tuple[Index, ...]) -> tuple[Expr, ...] | None:
+    """Returns the body and the indices that are left, if the sum meets each place of a unit vector once."""
+    for delta in filter(is_place_in_vector, factors):
+        place, axis = delta.args
+        if free(place) <= set(indices) and Mul(*(index.size for index in free(place))) == axis.size:
+            rest = replaced(body / delta, {place: axis})
+            if free(place).isdisjoint(free(rest)):
+                return rest, *(index for index in indices if index not in free(place))
+    return None
 
 
 def _varies(expr: Expr, indices: Sequence[Index]) -> bool:

@@ -216,13 +216,19 @@ def _is_read_by_entry(model: Model, latent: Variable) -> bool:
         assert child.law
         density = child.law.log_density(child.draw)
         entry, *others = (ref for ref in refs(density) if ref.array == latent.array)
-        place, labels = entry.indices[0], {v.entry for v in model.covariates if not v.axis}
-        is_known = all(ref.array.role == "const" or ref in labels for ref in refs(place))
-        is_known &= free(place) <= {ROW, *(child.axes if child.independent else ())}
-        if others or not is_known or child.kind == "latent" or becomes_latent(model, child):
+        if others or not _is_known(model, entry.indices[0], child) or child.kind == "latent":
+            return False
+        if becomes_latent(model, child):
             return False
         is_exact &= not child.censoring and degree(tidy(density), [latent.array]) <= 2
     return not is_exact
+
+
+def _is_known(model: Model, place: Expr, child: Variable) -> bool:
+    """Tells whether constants and the row's labels give one place for each cell of the child."""
+    labels = {v.entry for v in model.covariates if not v.axis}
+    is_given = all(ref.array.role == "const" or ref in labels for ref in refs(place))
+    return is_given and free(place) <= {ROW, *(child.axes if child.independent else ())}
 
 
 def _column_by_column(parent: Variable, child: Variable) -> bool:

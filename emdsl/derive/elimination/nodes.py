@@ -1,6 +1,6 @@
 """Latents that are to be integrated numerically, recast as a class whose values are nodes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import sympy
@@ -124,12 +124,18 @@ def _factorised(joint: Joint, unknowns: list[Continuous]) -> list[list[Continuou
     partners = {u: set().union(*(meeting for meeting in meetings if u in meeting)) for u in unknowns}
     ranked = sorted(unknowns, key=lambda unknown: -len(partners[unknown]))
     for general in (set(ranked[:count]) for count in range(len(unknowns) - 1)):
-        parts = list[set[Continuous]]()
-        for linked in (partners[unknown] - general for unknown in unknowns if unknown not in general):
-            parts = [*(p for p in parts if not p & linked), linked.union(*(p for p in parts if p & linked))]
+        parts = _connected(partners[unknown] - general for unknown in unknowns if unknown not in general)
         if len(parts) > 1:
             return [[unknown for unknown in unknowns if unknown in part] for part in (general, *parts) if part]
     return [unknowns]
+
+
+def _connected(sets: Iterable[set[Continuous]]) -> list[set[Continuous]]:
+    """Joins the sets that overlap."""
+    parts = list[set[Continuous]]()
+    for linked in sets:
+        parts = [*(p for p in parts if not p & linked), linked.union(*(p for p in parts if p & linked))]
+    return parts
 
 
 def _nodes(

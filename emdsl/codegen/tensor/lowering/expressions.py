@@ -91,8 +91,8 @@ class Lowering:
             return self.product(expr)
         return self.map(Arithmetic.SQRT, expr.base) if expr.exp == S.Half else self.map(Arithmetic.POWER, *expr.args)
 
-    def _operation(self, expr: nodes.Node) -> Value:
-        """Lowers one of the algebra's nodes that sympy lacks."""
+    def _reduction(self, expr: nodes.Node) -> Value | None:
+        """Lowers a node that sums over some indices, if it is one."""
         build = self.build
         match expr:
             case nodes.Over():
@@ -111,6 +111,14 @@ class Lowering:
             case nodes.LogSumExp():
                 rest = [axis for axis in self(expr.body).axes if axis not in expr.bound]
                 return build.apply(op.LogSumExp(), self.at(expr.body, (*expr.bound, *rest)), axes=rest)
+        return None
+
+    def _operation(self, expr: nodes.Node) -> Value:
+        """Lowers one of the algebra's nodes that sympy lacks."""
+        build = self.build
+        if reduced := self._reduction(expr):
+            return reduced
+        match expr:
             case nodes.LogDet():
                 return self.of_matrix("log_det", expr.body, expr.bound, ())
             case nodes.Inverse():
