@@ -15,6 +15,11 @@ Size = Annotated[int, Meta(ge=1, le=10**7)]
 Positive = Annotated[int, Meta(gt=0)] | Annotated[float, Meta(gt=0)]  # a whole number stays one when it is read
 ErrorKind = Literal["information", "sandwich", "bootstrap"]
 
+# Why an entry has no standard error.
+BOUNDARY, INFINITE = "on the boundary", "infinite"
+UNIDENTIFIED, ROTATED = "not identified", "identified only up to a rotation"
+FIXED = REFERENCE, CONSTANT, NO_LEVEL = "the reference", "a constant", "no such level"
+
 
 class Grouping(TypedDict):
     per: str

@@ -23,6 +23,7 @@ from emdsl.fit.engine.curvature import (
 )
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.engine.program import Parameter
+from emdsl.fit.record import BOUNDARY, CONSTANT, FIXED, INFINITE, NO_LEVEL, REFERENCE, ROTATED, UNIDENTIFIED
 from emdsl.infer import delta
 from emdsl.infer.edges import Kind
 from emdsl.infer.sandwich import Sampling, scatter
@@ -33,11 +34,8 @@ from emdsl.rows.datasets import InMemory
 from emdsl.rows.threads import computing
 
 MAX_DIRECTIONS = 3000
-BOUNDARY, UNIDENTIFIED = "on the boundary", "not identified"
-REASONS = {Kind.LOW: BOUNDARY, Kind.HIGH: "infinite", Kind.RUNAWAY: "infinite", Kind.IDLE: UNIDENTIFIED}
-CORNERS, ROTATED = "the likelihood has corners", "identified only up to a rotation"
-UNMEASURED = "the curvature could not be measured"
-FIXED = REFERENCE, CONSTANT, NO_LEVEL = "the reference", "a constant", "no such level"
+REASONS = {Kind.LOW: BOUNDARY, Kind.HIGH: INFINITE, Kind.RUNAWAY: INFINITE, Kind.IDLE: UNIDENTIFIED}
+CORNERS, UNMEASURED = "the likelihood has corners", "the curvature could not be measured"
 MAX_BY_VALUES = 40  # coordinates
 PROBE = 0.03  # standard errors
 SCORE_STEP = 3e-3  # standard errors
