@@ -60,7 +60,7 @@ def _indexed_rows(compiled: Compiled, known: Values, designs: Mapping[str, Desig
         math.prod(levels if size == DIRECTIONS else int(evaluate(size, known)) for size in shape)
         for shape in {(), *indexed_row_shapes(compiled.program, designs, wide)}
     )
-    slots = 2 + sum(len(design.terms) for design in designs.values())
+    slots = 2 + sum(design.slot_count for design in designs.values())
     return min(MOST_ROWS, max(CACHED_NUMBERS // 4, levels**2) // (8 + held * slots))
 
 

@@ -1,20 +1,22 @@
 """What a schema cannot check in a saved fit: that its parts agree with its model, and with one another."""
 
+import itertools
 from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from emdsl.algebra.evaluate import evaluate
 from emdsl.codegen.compiler import Compiler, compiler_of
-from emdsl.data.columns.design import Design
+from emdsl.data.columns.design import Design, Function
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.recall import recalled
-from emdsl.errors import Source, UsageError, listing
+from emdsl.errors import ModelError, Source, UsageError, listing
 from emdsl.fit import linking
 from emdsl.fit.record import LAPLACE, Record, plain
 from emdsl.infer.comparison import selection
 from emdsl.language.model.check import check_model, nested
 from emdsl.language.model.ir import Model
+from emdsl.language.model.transforms import transform_in
 from emdsl.language.model.values import derived_values, outside_domain
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.groups import shapes_of
@@ -102,10 +104,22 @@ def _check_columns(model: Model, record: Record, shapes: Shapes) -> None:
             require(fits, f"levels.{name}", f"each of its columns needs a list of up to {most:g} labels")
     for name, coding in record.designs.items():
         design, columns, place = Design(**coding), record.columns.get(name, []), f"designs.{name}"
-        sources = set(range(len(design.sources)))
-        is_whole = len(sources) == len(design.levels) == len(design.unused) and sources == set().union(*design.terms)
+        factors, sources = list(itertools.chain(*design.terms)), set(range(len(design.sources)))
+        is_whole = len(sources) == len(design.levels) == len(design.unused)
+        is_whole &= set(factors) <= set(range(len(design.factors))) and sources == set(design.sources_of(factors))
         require(is_whole, place, "its terms and levels do not match its sources")
+        for at, function in enumerate(design.functions):
+            require(_is_sound(function, design), f"{place}.functions[{at}]", "its text, sources and knots do not agree")
         require(design.width == len(columns) and design.names == columns, place, f"it does not make columns.{name}")
+
+
+def _is_sound(function: Function, design: Design) -> bool:
+    try:
+        transform, knots = transform_in(function["text"]), function["knots"]
+    except ModelError:
+        return False
+    has_knots = len(knots) == transform.splines + bool(transform.splines) and bool((np.diff(knots) > 0).all())
+    return has_knots and [design.levels[at] for at in function["sources"]] == [None] * len(transform.columns)
 
 
 def _check_estimates(model: Model, record: Record, shapes: Shapes) -> None:

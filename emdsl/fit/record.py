@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Meta
 
 from emdsl.codegen.runtime.quadrature import RULE_LEVEL, RULE_MODES
+from emdsl.data.columns.design import Function
 from emdsl.language.model.groupings import Nesting
 
 Count = Annotated[int, Meta(ge=0)]
@@ -80,6 +81,7 @@ class Coding(TypedDict):
     terms: list[list[int]]
     levels: list[list[str] | None]
     unused: list[list[str]]
+    functions: NotRequired[list[Function]]
 
 
 class Integration(TypedDict, total=False):

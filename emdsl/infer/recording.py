@@ -70,7 +70,9 @@ def _setting(model: Model, bound: Bound) -> dict[str, Any]:
         "sizes": dict(bound.encoder.sizes),
         "columns": {variable.name: bound.columns[variable.name] for variable in model.read},
         "levels": bound.encoder.levels,
-        "designs": {name: asdict(design) for name, design in bound.encoder.designs.items()},
+        "designs": {
+            name: {k: v for k, v in asdict(design).items() if v} for name, design in bound.encoder.designs.items()
+        },
         "data": described(bound),
     }
 

@@ -67,13 +67,13 @@ def reader(
     )
     read = [variable for variable in variables if variable.name in names]
     groups = [name for name in model.group_columns if name in names]
-    assignment = assign(read, groups, table, request, is_coded=True)
+    designs = {name: Design(**coding) for name, coding in record.designs.items() if name in names}
+    assignment = assign(read, groups, table, request, designs)
     _check_counts(table, assignment, names)
     encoder = replace(
         Encoder.of(model, table, assignment, "fold" in (record.data["case"], source.case)),
         levels=record.levels,
         sizes=record.sizes,
-        designs={name: Design(**coding) for name, coding in record.designs.items() if name in names},
         drop_incomplete=record.data.get("drop_incomplete", False),
         sampling_scale=record.data.get("sampling_scale", 1),
         is_fitted=True,

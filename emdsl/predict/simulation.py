@@ -11,7 +11,7 @@ import numpy as np
 from sympy import Expr
 
 from emdsl.data.columns.assignment import GROUP, assign, wanted_names
-from emdsl.data.columns.design import Design
+from emdsl.data.columns.design import SOURCES, Design
 from emdsl.data.columns.request import Choices, Request
 from emdsl.data.encoding import levels as labelling
 from emdsl.data.encoding.census import census
@@ -37,7 +37,6 @@ from emdsl.rows.blocks import Arrays, Block, combinations_of
 from emdsl.rows.handling import by_row, joined, spelt_out, take, with_cells
 
 MAX_CELLS = 500_000_000
-SOURCES = "#sources of "
 ROWS, GROUP_SIZE, BRANCHING = (
     100,
     10,

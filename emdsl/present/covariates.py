@@ -1,7 +1,7 @@
 """Covariates as the table has them.
 
-A model may read one column several times: in two variables, as indicators, or inside products. When a picture moves
-that column along a grid, all of those have to move together.
+A model may read one column several times: in two variables, as indicators, or inside functions and products.
+When a picture moves that column along a grid, all of those have to move together.
 """
 
 import itertools
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.data.columns.design import Design
+from emdsl.data.columns.design import SOURCES, Design
 from emdsl.fit.record import Record
 from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
@@ -49,8 +49,8 @@ class Covariates:
 
     def _read_from(self, name: str) -> Iterator[tuple[Covariate, np.ndarray]]:
         """Yields those of one variable, except for a number that stands only in products."""
-        table = np.atleast_2d(self.cells[name])
-        if name not in self.designs:
+        table = np.atleast_2d(self.cells.get(SOURCES + name, self.cells[name]))
+        if name not in self.designs or SOURCES + name in self.cells:
             yield from zip(self.sources[name], table)
             return
         columns = dict(zip(self.record.columns[name], table))
@@ -65,7 +65,7 @@ class Covariates:
         stuck = set()
         for name in self.designs.keys() & self.sources.keys():
             for term in self.designs[name].terms:
-                factors = {self.sources[name][source] for source in term}
+                factors = {self.sources[name][source] for source in self.designs[name].sources_of(term)}
                 stuck |= set() if factors <= self.values.keys() else factors
         read = (covariate for variable in variables for covariate in self.sources.get(variable.name, ()))
         return [covariate for covariate in dict.fromkeys(read) if covariate not in stuck]

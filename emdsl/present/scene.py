@@ -11,6 +11,7 @@ import numpy as np
 
 from emdsl.algebra.evaluate import tabulate
 from emdsl.algebra.indices import holds
+from emdsl.data.columns.design import SOURCES
 from emdsl.derive.implied import NoFormula, conditional_mean
 from emdsl.language.laws import Categorical, Tensor
 from emdsl.language.model.ir import Model
@@ -162,7 +163,8 @@ class Scene:
         The seed is always the same, so that a curve through several such draws is smooth.
         """
         drawn = draw(self.model, self.known, given, np.random.default_rng(0))
-        return {v.name: by_row(given, drawn[v.name], v.held_by.of) for v in self.model.variables}
+        sources = {name: cells for name, cells in given.cells.items() if name.startswith(SOURCES)}
+        return sources | {v.name: by_row(given, drawn[v.name], v.held_by.of) for v in self.model.variables}
 
     @cached_property
     def drawn(self) -> Arrays:
@@ -252,7 +254,7 @@ class Scene:
 
     def expected_of_rows(self, variable: Variable, places: np.ndarray, settings: Sequence[Setting]) -> np.ndarray:
         """Returns the outcome's mean in some rows, such as a subject's, over the posterior of their latents."""
-        rows = {v.name: np.tile(self.rows[v.name][..., places], POSTERIOR_DRAWS) for v in self.model.read}
+        rows = {name: np.tile(cells[..., places], POSTERIOR_DRAWS) for name, cells in self.rows.cells.items()}
         rows |= {name: draws[..., places].reshape(*draws.shape[:-2], -1) for name, draws in self._latent_draws.items()}
         covariates = Covariates(self.model, self.record, rows)
         return self.mean_given(variable, [rows | covariates.set_to(at) for at in settings])

@@ -82,7 +82,10 @@ def test_a_users_own_const_or_column_wins():
         ("param p[2] : probability\nobserved x[2] ~ Multinomial(p)", "do not always sum to 1"),
         ("param p[2] : simplex\nlatent x[2] ~ Multinomial(p)\nobserved y ~ Poisson(x[1])", "an observed variable"),
         (POSITIVE + "observed y ~ NegativeBinomial(a, s)", "must be named"),
-        ("param b : real\ndata w from log(age)\nobserved y ~ Normal(b * w, sd=1)", "only factor\\(\\)"),
+        ("param b : real\ndata w from ln(age)\nobserved y ~ Normal(b * w, sd=1)", "2:13: ln is not a function"),
+        ("param b : real\ndata w from spline(a, 1.5)\nobserved y ~ Normal(b * w, sd=1)", "whole number of columns"),
+        ("param b : real\nobserved y ~ Normal(b, sd=1) from log(wage)", "LogNormal"),
+        ('param b : real\nobserved y ~ Normal("b", sd=1)', "a quoted name cannot stand here"),
     ],
 )
 def test_refusals(text, message):

@@ -21,11 +21,24 @@ def pairs(context: click.Context, option: click.Parameter, values: tuple[str, ..
     return assigned
 
 
-def _columns(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, list[str]]:
+def _lists(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, list[str]]:
     return {
         name: next(csv.reader([text.replace("\n", " ")], skipinitialspace=True))
         for name, text in pairs(context, option, values).items()
     }
+
+
+def _columns(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, list[str]]:
+    return {name: _terms(pieces) for name, pieces in _lists(context, option, values).items()}
+
+
+def _terms(pieces: list[str]) -> list[str]:
+    """Joins again what a comma has parted within brackets, as in spline(age, 3)."""
+    terms, start = [], 0
+    for end in range(1, len(pieces) + 1):
+        if (term := ", ".join(pieces[start:end])).count("(") <= term.count(")"):
+            terms, start = [*terms, term], end
+    return terms + pieces[start:]
 
 
 def ranges(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
@@ -106,12 +119,13 @@ columns = assignments(
     "--columns",
     metavar="VAR=COL,COL",
     callback=_columns,
-    help="The columns that a variable reads; a..b is a run, a:b a product, and factor(a) reads numbers as labels.",
+    help="The columns that a variable reads; a..b is a run, a:b a product, and factor(a) reads numbers as labels. "
+    "log(a), a^2 and spline(a, 3) are functions.",
 )
 levels = assignments(
     "--levels",
     metavar="COL=A,B,C",
-    callback=_columns,
+    callback=_lists,
     help="The order of a column's labels; the first is the reference.",
 )
 binding = together(

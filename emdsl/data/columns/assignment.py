@@ -4,15 +4,18 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from emdsl.data.columns.design import Design, terms_of
+from emdsl.data.columns.design import Design
+from emdsl.data.columns.formulas import is_function, terms_of, words_in
 from emdsl.data.columns.request import Request
 from emdsl.data.columns.terms import (
     MAX_VALUES,
     Factor,
+    as_fitted,
     designs_of,
     given_orders,
     has_signs,
     is_like_a_number,
+    sources_in,
     takes_truth,
     terms_in,
 )
@@ -47,6 +50,7 @@ def wanted_names(model: Model, request: Request) -> set[str]:
     named = [name for variable in model.read for run in variable.columns for name in run if name]
     named += [name for chosen in request.columns.values() for name in chosen]
     parts = [column for name in named if name.count(":") < 3 for term in terms_of(name) for column, _ in term]
+    parts += [word for part in parts if is_function(part) for word in words_in(part)]
     return {name.strip().casefold() for name in (*names, *named, *parts)} - {""}
 
 
@@ -139,9 +143,13 @@ def _has_its_own_column(variable: Variable, table: Table) -> bool:
 
 
 def assign(
-    variables: Sequence[Variable], groups: Sequence[str], table: Table, request: Request, *, is_coded: bool = False
+    variables: Sequence[Variable],
+    groups: Sequence[str],
+    table: Table,
+    request: Request,
+    fitted: Mapping[str, Design] | None = None,
 ) -> Assignment:
-    """Chooses the columns of each variable. `is_coded` says that a fit has already settled which hold labels."""
+    """Chooses the columns of each variable. Under a fit, its designs have settled how they are coded."""
     known = [*(variable.name for variable in variables), *groups]
     if unknown := [name for name in request.columns if name not in known]:
         raise UsageError(f"the model reads no variable {quote(unknown[0])}. It reads {listing(known)}.")
@@ -152,21 +160,20 @@ def assign(
     if waiting := [variable for variable in variables if variable.name not in positions]:
         last = waiting[0]
         usable, left = _leftovers(table, left, waiting)
-        positions[last.name], terms[last.name] = usable, [[(position, False)] for position in usable]
+        positions[last.name], terms[last.name] = usable, [[Factor((position,))] for position in usable]
         warnings = list(
             itertools.islice((text for at in usable for text in _id_warning(table, at, last)), MAX_WARNINGS)
         )
     _check_flaws(table, positions, [GROUP, *(variable.name for variable in variables if variable.kind == "data")])
     shown = [_with_reason(table, position, reason) for position, reason in left.items()]
     orders = given_orders(table, {variable.name: positions[variable.name] for variable in variables}, request)
-    designs = {} if is_coded else dict(designs_of(table, variables, terms, orders))
+    designs = dict(designs_of(table, variables, terms, orders)) if fitted is None else as_fitted(terms, fitted)
     return Assignment(positions, designs, orders, shown, warnings)
 
 
 def _sources(variable: Variable, terms: list[list[Factor]]) -> list[int]:
     """Returns the columns that a variable reads, each once; but both ends of an interval may be in one."""
-    positions = [position for term in terms for position, _ in term]
-    return positions if variable.ends else list(dict.fromkeys(positions))
+    return [term[0].positions[0] for term in terms] if variable.ends else sources_in(terms)
 
 
 def _with_reason(table: Table, position: int, reason: str) -> str:

@@ -1,10 +1,12 @@
-"""What the columns that were named for a variable stand for: numbers, labels, or products of those."""
+"""What the columns that were named for a variable stand for: numbers, labels, functions, or products of those."""
 
 import itertools
 import re
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from emdsl.data.columns.design import Design, Part, terms_of
+from emdsl.data.columns.design import Design, Function, name_of
+from emdsl.data.columns.formulas import Part, is_function, terms_of, with_quotes
 from emdsl.data.columns.request import Request
 from emdsl.data.tables import cells, labels
 from emdsl.data.tables.cells import signs_in
@@ -12,11 +14,18 @@ from emdsl.data.tables.names import find, require, run_of
 from emdsl.data.tables.notation import is_number
 from emdsl.data.tables.table import Table
 from emdsl.errors import DataError, UsageError, listing, printable, quote
+from emdsl.language.model.transforms import transform_in
 from emdsl.language.model.variables import Variable
 
 MAX_VALUES = 10_000  # among which a column of text is searched for a number
 MANY_LABELS = 20
-Factor = tuple[int, bool]  # a position, and whether its numbers are to be labels
+FOR_A_FUNCTION = "A function of columns is written as log(a), a^2, (a - b) or spline(a, 3), with commas between terms."
+
+
+class Factor(NamedTuple):
+    positions: tuple[int, ...]  # a function may read several
+    as_labels: bool = False  # whether its numbers are to be labels
+    function: str = ""
 
 
 def takes_truth(variable: Variable) -> bool:
@@ -28,21 +37,53 @@ def terms_in(table: Table, runs: Sequence[tuple[str, str | None]], variable: Var
     """Returns a variable's terms, each a column or a product. A column's name comes before any other reading."""
 
     def located(part: Part) -> Factor:
-        return require(table, part[0], variable.name), part[1]
+        name, as_labels = part
+        if as_labels or find(table, name) is not None or not is_function(name):
+            fix = FOR_A_FUNCTION if set(name) & set("(^+") else ""
+            return Factor((require(table, name, variable.name, fix),), as_labels)
+        columns = transform_in(function := with_quotes(name)).columns
+        return Factor(tuple(require(table, column, printable(name)) for column in columns), function=function)
 
     terms: list[list[Factor]] = []
     for first, last in runs:
         is_column = last or variable.kind != "data" or first in table.owners or find(table, first) is not None
-        if is_column or (parsed := terms_of(first)) == [[(first, False)]]:
-            terms += [[(position, False)] for position in run_of(table, first, last, variable.name)]
+        if is_column or (parsed := terms_of(first)) == [[(first, False)]] and not set(first) & set("(^"):
+            terms += [[Factor((position,))] for position in run_of(table, first, last, variable.name)]
         else:  # as in R, a*b may repeat an earlier term
             expanded = [list(map(located, term)) for term in parsed]
             terms += [term for term in expanded if not parsed[1:] or set(term) not in map(set, terms)]
     if variable.ends:
-        return terms * 2 if len(terms) == 1 and has_signs(table, terms[0][0][0]) else terms
+        return terms * 2 if len(terms) == 1 and has_signs(table, terms[0][0].positions[0]) else terms
     if len({tuple(sorted(term)) for term in terms}) < len(terms):
         raise UsageError(f"{variable.name} names a column twice")
     return terms
+
+
+def sources_in(terms: list[list[Factor]]) -> list[int]:
+    return list(dict.fromkeys(position for factor in itertools.chain(*terms) for position in factor.positions))
+
+
+def functions_in(terms: list[list[Factor]]) -> dict[Factor, Function]:
+    """Returns the functions among the terms' factors, with no knots yet."""
+    sources, factors = sources_in(terms), (factor for factor in itertools.chain(*terms) if factor.function)
+    return {f: Function(text=f.function, sources=list(map(sources.index, f.positions)), knots=[]) for f in factors}
+
+
+def as_fitted(terms: Mapping[str, list[list[Factor]]], fitted: Mapping[str, Design]) -> dict[str, Design]:
+    """Returns a fit's designs, and refuses a function that they do not apply. Its columns may have other names."""
+
+    def meaning(function: Function) -> tuple:
+        transform = transform_in(function["text"])
+        return transform.value, transform.splines, function["sources"]
+
+    for name, products in terms.items():
+        for function in functions_in(products).values():
+            if name not in fitted or meaning(function) not in map(meaning, fitted[name].functions):
+                raise UsageError(
+                    f"the fit does not make {name} by {quote(name_of(function))}. "
+                    "Name just the columns that take the place of the fitted ones."
+                )
+    return dict(fitted)
 
 
 def has_signs(table: Table, position: int) -> bool:
@@ -73,11 +114,14 @@ def is_like_a_number(text: str) -> bool:
     return is_number(bare) or text in cells.SPREADSHEET_ERRORS
 
 
-def _design(table: Table, terms: list[list[Factor]], variable: Variable, ordered: Container[int]) -> Design | None:
-    """Returns a variable's design with no levels yet, or None if the variable is its columns as they stand."""
+def _read_as_labels(
+    table: Table, terms: list[list[Factor]], variable: Variable, ordered: Container[int]
+) -> dict[int, bool]:
+    """Returns the columns that the terms read, in order, and whether each is one of labels."""
     marks: dict[int, set[bool]] = {}
-    for position, is_factor in itertools.chain(*terms):
-        marks.setdefault(position, set()).add(is_factor)
+    for factor in itertools.chain(*terms):
+        for position in factor.positions:
+            marks.setdefault(position, set()).add(factor.as_labels)
     has_labels = {}
     for position, as_factor in marks.items():
         is_text = position in ordered and takes_truth(variable)
@@ -85,14 +129,24 @@ def _design(table: Table, terms: list[list[Factor]], variable: Variable, ordered
         if len(as_factor) > 1 and not is_text:
             raise UsageError(f"{variable.name} takes {quote(table.names[position])} both as numbers and as labels")
         has_labels[position] = is_text or True in as_factor
-    if not any(has_labels.values()) and all(len(term) == 1 for term in terms):
+    return has_labels
+
+
+def _design(table: Table, terms: list[list[Factor]], variable: Variable, ordered: Container[int]) -> Design | None:
+    """Returns a variable's design with no levels yet, or None if the variable is its columns as they stand."""
+    has_labels, functions = _read_as_labels(table, terms, variable, ordered), functions_in(terms)
+    for factor, function in functions.items():
+        if labelled := [table.names[position] for position in factor.positions if has_labels[position]]:
+            raise UsageError(f"{quote(name_of(function))} needs numbers, but {quote(labelled[0])} holds labels")
+    if not any(has_labels.values()) and not functions and all(len(term) == 1 for term in terms):
         return None
-    place = {position: at for at, position in enumerate(marks)}
+    place = {factor: at for at, factor in enumerate([*has_labels, *functions])}
     return Design(
-        sources=[table.names[position] for position in marks],
-        terms=[[place[position] for position, _ in term] for term in terms],
-        levels=[[] if has_labels[position] else None for position in marks],
-        unused=[[] for _ in marks],
+        sources=[table.names[position] for position in has_labels],
+        terms=[[place[factor if factor.function else factor.positions[0]] for factor in term] for term in terms],
+        functions=list(functions.values()),
+        levels=[[] if is_labels else None for is_labels in has_labels.values()],
+        unused=[[] for _ in has_labels],
     )
 
 
@@ -114,9 +168,15 @@ def designs_of(
     for variable in variables:
         products = terms[variable.name]
         if variable.levels is not None or takes_truth(variable):
-            unread -= {position for term in products for position, _ in term}
-        if variable.levels is not None and (len(products[0]) > 1 or products[0][0][1]) and variable.kind == "data":
-            raise UsageError(f"{variable.name} is a column of labels, and takes no product and no factor()")
+            unread -= set(sources_in(products))
+        if (
+            variable.levels is not None
+            and (len(products[0]) > 1 or any(products[0][0][1:]))
+            and variable.kind == "data"
+        ):
+            raise UsageError(
+                f"{variable.name} is a column of labels, and takes no product, no function and no factor()"
+            )
         if variable.levels is None and (design := _design(table, products, variable, ordered)):
             yield variable.name, design
     if unread:

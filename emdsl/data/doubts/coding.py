@@ -39,7 +39,7 @@ def about_labels(encoder: Encoder, seen: Seen, census: Census) -> Iterator[str]:
             yield f"only one row has {listing(map(quote, lone), 5)} in {column(position)}. Is that a slip?"
     for design in encoder.designs.values():
         for source, rest in design.without_margin:
-            others, levels = ":".join(design.sources[at] for at in rest), design.levels[source] or []
+            others, levels = ":".join(design.factors[at] for at in rest), design.levels[source] or []
             yield (
                 f"{others} has no effect where {design.sources[source]} is {levels[0]}, since it stands only in a "
                 f"product with the other labels' indicators. To give it one, add {others} to the columns."
@@ -74,10 +74,12 @@ def _about_comparisons(encoder: Encoder) -> Iterator[str]:
 
 
 def about_codes(table: Table, encoder: Encoder) -> Iterator[str]:
-    """Warns of covariates that seem to be codes, unless the model compares them or takes them as limits."""
+    """Warns of covariates that seem to be codes, unless the model compares or transforms them, or they are limits."""
     model, compared = encoder.model, _compared_arrays(encoder.model)
     covariates = [v for v in model.covariates if v.levels is None and v not in model.bounds and v.array not in compared]
-    for position in sorted({at for v in covariates for at in encoder.positions[v.name]} - set(encoder.factors)):
+    designs = encoder.designs.items()
+    bent = {encoder.positions[name][at] for name, design in designs for f in design.functions for at in f["sources"]}
+    for position in sorted({at for v in covariates for at in encoder.positions[v.name]} - {*encoder.factors, *bent}):
         if len(encoder.codebooks.get(position, ())) > 2:
             sign = "is a factor or has value labels"
         elif _is_unordered(table, encoder, position):

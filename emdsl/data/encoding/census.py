@@ -1,16 +1,20 @@
 """What has to be known of the rows that a fit will use, before they are encoded."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from emdsl.data.columns.assignment import WEIGHT
+from emdsl.data.columns.design import values_of
 from emdsl.data.encoding.encoder import Encoder
 from emdsl.data.tables import cells
 from emdsl.data.tables.table import Batch, Table
+from emdsl.language.model.transforms import transform_in
 from emdsl.rows.blocks import SAMPLING
+
+Spline = tuple[str, int]  # a variable, and the place among its functions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,16 +24,26 @@ class Census:
     labels: Mapping[int, Counter[str]] = field(default_factory=dict)  # the rows of each, in the columns of factors
     rows: float = 0
     sampling: float = 0  # the sum of their sampling weights
+    arguments: Mapping[Spline, list[np.ndarray]] = field(default_factory=dict)  # each batch's values, over their counts
 
     def __add__(self, other: "Census") -> "Census":
         labels = {
             at: self.labels.get(at, Counter()) + other.labels.get(at, Counter()) for at in {*self.labels, *other.labels}
         }
-        return Census(labels=labels, rows=self.rows + other.rows, sampling=self.sampling + other.sampling)
+        arguments = {at: [*self.arguments.get(at, ()), *parts] for at, parts in other.arguments.items()}
+        rows, sampling = self.rows + other.rows, self.sampling + other.sampling
+        return Census(labels=labels, rows=rows, sampling=sampling, arguments={**self.arguments, **arguments})
+
+
+def _splines(encoder: Encoder) -> Iterator[Spline]:
+    for name, design in encoder.designs.items():
+        yield from (
+            (name, at) for at, function in enumerate(design.functions) if transform_in(function["text"]).splines
+        )
 
 
 def is_needed(encoder: Encoder) -> bool:
-    return bool(encoder.factors) or SAMPLING in encoder.positions
+    return bool(encoder.factors) or any(_splines(encoder)) or SAMPLING in encoder.positions
 
 
 def census(table: Table, encoder: Encoder) -> Census:
@@ -61,4 +75,18 @@ def _of(batch: Batch, encoder: Encoder) -> Census:
         for text, count in zip(texts, np.bincount(codes[is_used]).tolist()):
             if count and not cells.is_missing(text):
                 labels[position][text] += count
-    return Census(labels=labels, rows=counts[is_used].sum(), sampling=(counts * sampling)[is_used].sum())
+    arguments = {spline: [_argument_counts(batch, encoder, spline, counts)] for spline in _splines(encoder)}
+    rows, total = counts[is_used].sum(), (counts * sampling)[is_used].sum()
+    return Census(labels=labels, rows=rows, sampling=total, arguments=arguments)
+
+
+def _argument_counts(batch: Batch, encoder: Encoder, spline: Spline, counts: np.ndarray) -> np.ndarray:
+    """Returns the different values of a spline's argument over their counts. As in R, a row needs no outcome."""
+    name, at = spline
+    sources = [
+        cells.numbers(batch.columns[position], encoder.notation, True)[0] for position in encoder.positions[name]
+    ]
+    values = values_of(encoder.designs[name].functions[at], sources)
+    is_counted = ~np.isnan(values) & (counts > 0)
+    distinct, which = np.unique(values[is_counted], return_inverse=True)
+    return np.array([distinct, np.bincount(which, counts[is_counted])])

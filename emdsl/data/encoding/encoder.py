@@ -10,7 +10,7 @@ import numpy as np
 
 from emdsl.algebra.indices import arrays
 from emdsl.data.columns.assignment import GROUP, WEIGHT, Assignment
-from emdsl.data.columns.design import Design
+from emdsl.data.columns.design import SOURCES, Design, name_of, values_of
 from emdsl.data.columns.terms import takes_truth
 from emdsl.data.encoding import signs
 from emdsl.data.encoding.censored import blanks_beside_limits, idle_events
@@ -143,6 +143,8 @@ class Encoder:
         self._check_given(batch, read, gaps, void)
 
         for name, design in self.designs.items():
+            self._check_functions(batch, name, read[name], void)
+            read |= {SOURCES + name: read[name]} if design.functions else {}  # which a picture cannot work back to
             read[name] = self._designed(self.model.variable(name), design, read[name])
         weight = read.pop(WEIGHT, np.ones(len(batch)))
         if SAMPLING in read:
@@ -248,6 +250,13 @@ class Encoder:
             columns = [self._numbers(batch, position, truth, bool(variable.censoring)) for position in positions]
             table = columns[0][None] if len(columns) == 1 else np.stack(columns)
         return table if variable.axis or variable.ends else table[0]
+
+    def _check_functions(self, batch: Batch, name: str, sources: np.ndarray, void: np.ndarray) -> None:
+        for function in self.designs[name].functions:
+            is_bad = ~(np.abs(values_of(function, sources)) < TOO_LARGE) & ~np.isnan(sources).any(0) & ~void
+            if is_bad.any():
+                cause = f" leaves {printable(name_of(function))} undefined, or too large to compute with"
+                self.fail(batch, self.positions[name][function["sources"][-1]], int(is_bad.argmax()), cause)
 
     @staticmethod
     def _designed(variable: Variable, design: Design, sources: np.ndarray) -> np.ndarray:

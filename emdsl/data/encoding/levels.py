@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 from sympy import Expr, S
 
+from emdsl.algebra.indices import arrays
 from emdsl.data.columns.assignment import GROUP
-from emdsl.data.columns.design import Design
+from emdsl.data.columns.design import Design, Function, name_of
 from emdsl.data.encoding import orders
 from emdsl.data.encoding.census import Census
 from emdsl.data.encoding.encoder import Encoder, Levels
@@ -18,7 +19,9 @@ from emdsl.data.tables.notation import Notation, is_number
 from emdsl.data.tables.table import Codebook, Column, Table
 from emdsl.errors import DataError, listing, plural, printable, quote
 from emdsl.language.model import limits
+from emdsl.language.model.transforms import transform_in
 from emdsl.language.model.variables import Variable
+from emdsl.numerics.splines import knots_at_quantiles
 from emdsl.rows.blocks import CLUSTER
 
 Seen = dict[int, set[str]]  # the labels in each column
@@ -214,13 +217,32 @@ def _design_with_levels(encoder: Encoder, variable: Variable, seen: Seen, census
             raise encoder.column_error(position, f"{cause}, and {variable.name} needs {size or 'at least 2'}{fix}")
         levels.append(used)
         unused.append(sorted(set(every) - set(used)))
-    design = replace(design, levels=levels, unused=unused)
+    functions = [_with_knots(encoder, variable, at, census) for at in range(len(design.functions))]
+    design = replace(design, levels=levels, unused=unused, functions=functions)
     if design.width > limits.MAX_INDICATORS:
         raise DataError(
             f"{variable.name} would have {design.width:,} columns, and the limit is {limits.MAX_INDICATORS:,}. "
             "A column of many labels can index a parameter instead: data site in S"
         )
     return design
+
+
+def _with_knots(encoder: Encoder, variable: Variable, at: int, census: Census) -> Function:
+    function = encoder.designs[variable.name].functions[at]
+    if any(variable.array in (*v.recorded_in, *arrays(v.censoring.limits)) for v in encoder.model.read if v.censoring):
+        fix = "Read the column as it is, and write the function in the law."
+        raise DataError(f"{variable.name} says how an outcome is censored, so it cannot be a function. {fix}")
+    if not (columns := transform_in(function["text"]).splines):
+        return function
+    values, counts = np.hstack([np.empty((2, 0)), *census.arguments.get((variable.name, at), ())])
+    knots = knots_at_quantiles(values, counts, columns) if len(values) else np.zeros(2)
+    if (distinct := len(np.unique(values))) <= columns or not (np.diff(knots) > 0).all():
+        cause = f"only {plural(distinct, 'different number')}" if distinct <= columns else "so many equal values"
+        raise DataError(
+            f"{encoder.title}: with {cause}, {printable(name_of(function))} cannot have a knot at each quantile. "
+            "Ask for fewer columns, or use factor()."
+        )
+    return Function(text=function["text"], sources=function["sources"], knots=knots.tolist())
 
 
 def _in_used_rows(encoder: Encoder, position: int, levels: list[str], census: Census, case: str | None) -> list[str]:

@@ -45,8 +45,8 @@ def outside(model: Model, table: Table, column: str, case: str | None) -> Outsid
     variable = Variable(Array(NAME, "data"), "data", model.observed[0].span, axis=index_over(size[()]))
     alone = replace(model, variables=(variable,), params=(), free_sizes={}, equal_sizes=())
     assignment = assign([variable], (), table, Request(columns={NAME: [column]}))
-    if len(assignment.positions[NAME]) > 1:
-        raise UsageError("--distal takes one column at a time")
+    if len(assignment.positions[NAME]) > 1 or any(design.functions for design in assignment.designs.values()):
+        raise UsageError("--distal takes one column at a time, as it stands")
     encoder = Encoder.of(alone, table, assignment, case == "fold")
     encoder = levels.with_levels(encoder, levels.labels_in(table, encoder.factors), census(table, encoder), case)
     line = np.concatenate([encoder.sources(batch)[NAME][0] for batch in table.batches(encoder.used)])

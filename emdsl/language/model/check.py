@@ -26,6 +26,7 @@ from emdsl.language.model.scope import Scope
 from emdsl.language.model.shapes import shape_words
 from emdsl.language.model.soundness import check_soundness
 from emdsl.language.model.ties import check_ties, stated_nesting
+from emdsl.language.model.transforms import check_functions
 from emdsl.language.model.variables import Variable, label_count
 from emdsl.language.syntax import tree
 from emdsl.language.syntax.parser import parse_expression, parse_model
@@ -271,6 +272,7 @@ class _Checker:
     def _variable(self, statement: tree.Variable) -> None:
         name, scope = statement.name, self.scope
         _check_axes(statement)
+        check_functions(statement)
         axis, letter = None, None
         for declared in statement.axes[:1]:
             size, letter = expressions.size(declared.size, scope), declared.index

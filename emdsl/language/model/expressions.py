@@ -41,6 +41,8 @@ OTHER_NAMES = {
     "ln": "Write log.",
     "sum": "Write a sum as a dot product, a @ b, or as sum(a[d] for d in D).",
     "prod": "Write prod(a[d] for d in D).",
+    "factor": "factor() stands only after from, and takes one column.",
+    **dict.fromkeys(("spline", "ns", "bs"), "A spline is a term of its own: data x[P] from spline(age, 3)."),
     "pnorm": "Write Phi.",
     "lag": "Write previous(y), or previous(y, 2).",
     **dict.fromkeys(("inv_logit", "invlogit", "expit", "sigmoid", "plogis"), "Write logistic."),

@@ -7,6 +7,7 @@ MAX_SIZE = 100_000  # of one axis
 MAX_ENTRIES = 10_000_000  # of one array
 MAX_STATES = 4096  # joint values of the discrete latents
 MAX_CASES = 256  # that one line is written out into
+MAX_SPLINES = 100  # columns of one spline
 MAX_INDICATORS = 2000  # columns that labels and products are expanded into
 MAX_UNKNOWNS = 2000  # solved for together
 MAX_DERIVED = 100_000  # entries of a derived quantity that is reported

@@ -54,6 +54,8 @@ class Scope:
         self.names[name.text], self.declared[name.text] = value, name.span
 
     def lookup(self, name: tree.Name) -> Tensor:
+        if name.span.text.endswith('"'):
+            raise ModelError(name.span, "a quoted name cannot stand here", "Read a column with: data x from COLUMN.")
         if name.text in self.names:
             return self.names[name.text]
         if name.text in self.upcoming and self.upcoming[name.text].start > name.span.start:

@@ -165,17 +165,19 @@ class _Builder(lark.Transformer):
     def name(self, token: lark.Token) -> tree.Name:
         return tree.Name(self._span(token), str(token))
 
-    def factor(self, name: tree.Name, column: tree.Name, closing: lark.Token) -> tree.Name:
-        if name.text != "factor":
-            raise ModelError(name.span, "only factor() can stand among columns", "Transform a value where it is used.")
-        return tree.Name(name.span.to(self._span(closing)), f'factor("{column.text}")')
-
-    def term(self, *parts: Any) -> tuple[tree.Name, None]:
-        """Returns a term as --columns would take it. Only the table can tell which of its columns hold labels."""
-        names = parts[::2]
-        spelt = (name.text if name.span.text.endswith(")") else f'"{name.text}"' for name in names)
-        text = "".join(column + sign for column, sign in zip(spelt, (*parts[1::2], "")))
-        return tree.Name(names[0].span.to(names[-1].span), text), None
+    def term(self, *parts: Any) -> tuple[tree.Term, None]:
+        """Returns a term as text, since only the table can tell which of its columns hold labels."""
+        text, functions = "", []
+        for node, sign in zip(parts[::2], (*parts[1::2], "")):
+            match node:
+                case tree.Name():
+                    text += f'"{node.text}"{sign}'
+                case tree.Call(name=tree.Name(text="factor"), arguments=(tree.Argument(None, tree.Name() as column),)):
+                    text += f'factor("{column.text}"){sign}'
+                case _:
+                    text += self.source.text[node.span.start : node.span.end] + sign
+                    functions.append(node)
+        return tree.Term(parts[0].span.to(parts[-1].span), text, tuple(functions)), None
 
     def quoted(self, token: lark.Token) -> tree.Name:
         return tree.Name(self._span(token), token[1:-1])
@@ -186,7 +188,7 @@ class _Builder(lark.Transformer):
     def expression(self, first: tree.Node, *rest: Any) -> tree.Operation:
         return tree.Operation(first.span.to(rest[-1].span), first, tuple(zip(map(str, rest[::2]), rest[1::2])))
 
-    sum = product = power = expression
+    sum = product = power = raised = expression
 
     def unary(self, sign: lark.Token, operand: tree.Node) -> tree.Operation:
         return self.expression(tree.Number(self._span(sign), "0"), sign, operand)

@@ -16,6 +16,13 @@ class Name(Node):
 
 
 @dataclass(frozen=True)
+class Term(Name):
+    """Covariates that are made from columns, spelt as --columns would take them."""
+
+    functions: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
 class Number(Node):
     text: str
 
