@@ -10,6 +10,7 @@ from emdsl.data.sources.opening import Input
 from emdsl.errors import UsageError, quote
 from emdsl.fit.record import plain
 from emdsl.infer.adequacy import classes
+from emdsl.infer.adequacy.indices import index_sections
 from emdsl.infer.adequacy.items import item_sections
 from emdsl.infer.adequacy.outside import outside
 from emdsl.infer.adequacy.residuals import residual_sections
@@ -19,6 +20,8 @@ from emdsl.predict.reading import used_rows
 from emdsl.present import plots
 from emdsl.rows.blocks import Block
 from emdsl.typeset.document import Document, Summarised
+
+OF_ONE_ROW = {"patterns", "fit_indices"}
 
 
 class Diagnosis(Summarised):
@@ -31,7 +34,7 @@ class Diagnosis(Summarised):
         tables: dict[str, Any] = {}
         for section in self._sections:
             tables.setdefault(section.key, []).extend(section.rows)
-        return plain(tables | {"patterns": tables["patterns"][0]} if "patterns" in tables else tables)
+        return plain(tables | {key: next(iter(tables[key]), None) for key in tables.keys() & OF_ONE_ROW})
 
     def table(self) -> Columns:
         """Returns every figure, one to a row."""
@@ -72,6 +75,7 @@ def diagnosis(fitted: FittedModel, data: Any, distal: Sequence[str] = ()) -> Dia
 
 
 def usual_sections(fitted: FittedModel, rows: Block) -> Iterator[Section]:
+    yield from index_sections(fitted, rows)
     yield from item_sections(fitted, rows)
     yield from map(classes.average_posteriors, classes.placings(fitted, rows))
     yield from residual_sections(fitted, rows)

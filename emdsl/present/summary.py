@@ -157,6 +157,16 @@ def _references(record: Record) -> Iterator[str]:
         yield f"Set to zero as the reference, since only differences matter: {listing(names)}."
 
 
+def _class_sizes(model: Model, record: Record) -> Iterator[Table | list[str]]:
+    """Yields the sizes of classes that have predictors, since no parameter shows those."""
+    for latent in (latent for latent in model.latents if latent.name in record.classes):
+        if any(array.role in ("data", "latent") for array in latent.parents):
+            shares, count = record.classes[latent.name]["shares"], record.classes[latent.name]["count"]
+            named = zip(labels.class_names(latent, len(shares), record), shares)
+            yield [f"The classes of {latent.name}, as the sums of their posterior probabilities:"]
+            yield Table(["", "size", "share"], [[name, f"{s * count:,.1f}", f"{s:.3f}"] for name, s in named])
+
+
 def heading(model: Model, record: Record) -> str:
     data = record.data
     consts = ", ".join(f"{name} = {value:g}" for name, value in record.consts.items() if not isinstance(value, list))
@@ -185,6 +195,7 @@ def summary(fitted: FittedModel) -> Document:
         [heading(fitted.model, record), *reading(record.data, record.columns)],
         *_tables(estimates(fitted), record),
         *([["Derived from these:"], *_tables(derived, record)] if derived else []),
+        *_class_sizes(fitted.model, record),
         Table([], figures),
         [*_search(record), *_references(record), *_method(record), *_integration(record), kinds],
         [f"Warning: {warning}" for warning in record.warnings],

@@ -6,6 +6,7 @@ from enum import Enum, auto
 import numpy as np
 
 from emdsl.infer.comparison.side import Side
+from emdsl.infer.moments import saturates
 from emdsl.infer.nesting import Terms
 from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.present.estimates import all_rows, estimates
@@ -32,6 +33,8 @@ def nesting(small: Side, large: Side, units: np.ndarray) -> Nesting:
     """
     if not _partitions(small) <= _partitions(large):
         return Nesting.APART
+    if not large.record.edges and saturates(large.fitted, large.rows, small.fitted, small.rows):
+        return Nesting.INSIDE
     every, usual = np.unique(units[small.places]), _embedded(small, large)
     target = _by_unit(small, units, every)(small.record.params)
 
