@@ -5,17 +5,42 @@ from contextlib import suppress
 import numpy as np
 
 LARGE = 300  # rows of a matrix, from which its eigenvectors cost too much
+SMALL, MANY = 8, 200  # the rows of each matrix, and the matrices in a stack
 RIDGE = 1e-12  # above the rounding of a Cholesky factor, if the diagonal is one
 UNDETERMINED = 1e-13  # an eigenvalue of such a matrix that is mere rounding
 
 
+def is_many_small(stack: np.ndarray) -> bool:
+    """Tells whether to work on one entry of all the matrices at a time, which spares a call of LAPACK for each."""
+    return stack.shape[-1] <= SMALL and stack.size >= MANY * stack.shape[-1] ** 2
+
+
+def cholesky(matrix: np.ndarray) -> np.ndarray:
+    if not is_many_small(matrix):
+        return np.linalg.cholesky(matrix)
+    rest = np.array(np.moveaxis(matrix, (-2, -1), (0, 1)), float, order="C")
+    for j in range(len(rest)):
+        if (rest[j, j] <= 0).any():
+            raise np.linalg.LinAlgError("Matrix is not positive definite")
+        rest[j:, j] /= np.sqrt(rest[j, j])
+        rest[j + 1 :, j + 1 :] -= rest[j + 1 :, j, None] * rest[j + 1 :, j]
+        rest[j, j + 1 :] = 0
+    return np.moveaxis(rest, (0, 1), (-2, -1))
+
+
 def whitener(covariance: np.ndarray) -> np.ndarray:
     """W with W' W the inverse of the covariance."""
-    return lower_inverse(np.linalg.cholesky(covariance))
+    return lower_inverse(cholesky(covariance))
 
 
 def lower_inverse(lower: np.ndarray) -> np.ndarray:
     """The inverse of a lower triangle. NumPy takes no notice of the zeros, so a large one is done by halves."""
+    if is_many_small(lower):
+        root = np.zeros_like(lower)
+        for j in range(lower.shape[-1]):
+            root[..., j, j] = 1 / lower[..., j, j]
+            root[..., j, :j] = np.einsum("...k,...ki->...i", lower[..., j, :j], root[..., :j, :j]) * -root[..., j, [j]]
+        return root
     if (half := lower.shape[-1] // 2) < 16:
         return np.linalg.inv(lower)
     top, bottom = lower_inverse(lower[..., :half, :half]), lower_inverse(lower[..., half:, half:])
@@ -38,11 +63,11 @@ def whiten_in_place(matrix: np.ndarray) -> None:
 
 def inverse(matrix: np.ndarray) -> np.ndarray:
     root = whitener(matrix)
-    return root.mT @ root
+    return np.einsum("...ki,...kj->...ij", root, root) if is_many_small(root) else root.mT @ root
 
 
 def log_det(matrix: np.ndarray) -> np.ndarray:
-    return 2 * np.log(np.linalg.cholesky(matrix).diagonal(0, -2, -1)).sum(-1)
+    return 2 * np.log(cholesky(matrix).diagonal(0, -2, -1)).sum(-1)
 
 
 def exceeds(matrix: np.ndarray, least: float) -> bool:
