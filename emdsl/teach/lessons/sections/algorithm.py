@@ -32,6 +32,12 @@ def algorithm(writer: Writer) -> Iterator[Block]:
 
 
 def box(writer: Writer) -> Box:
+    e_step, m_step = half_steps(writer)
+    return Box((say(f"Choose starting values. Repeat until the {writer.objective} stops rising:"), *e_step, *m_step))
+
+
+def half_steps(writer: Writer) -> tuple[list[Block], list[Block]]:
+    """Returns the E-step, which may be empty, and the M-step. The page of steps shows them one at a time."""
     solved = writer.updates
     updates = [
         (update, [solved.assignment(update)] if isinstance(update, Formula) else solved.equations(update, goal(writer)))
@@ -41,13 +47,12 @@ def box(writer: Writer) -> Box:
     m_step: list[Line] = [*((statistic.ref.array, writer.stated(statistic)) for statistic in sums), *updates]
     e_step = _needed(writer, m_step)
 
-    blocks: list[Block] = [say(f"Choose starting values. Repeat until the {writer.objective} stops rising:")]
+    blocks: list[Block] = []
     if e_step:
         is_scaled = any(equation.over for _, equations in e_step for equation in equations)
         scaled = say("E-step, at the current values; {} is scaled to sum to one over the classes:", (Mark("∝"),))
         blocks += [scaled if is_scaled else say("E-step, at the current values:"), *_displays(writer, e_step)]
-    blocks += [say("M-step, in this order:" if m_step[1:] else "M-step:"), *_displays(writer, m_step)]
-    return Box(tuple(blocks))
+    return blocks, [say("M-step, in this order:" if m_step[1:] else "M-step:"), *_displays(writer, m_step)]
 
 
 def _displays(writer: Writer, lines: list[Line]) -> Iterator[Display]:
