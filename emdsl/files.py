@@ -1,6 +1,5 @@
 """The files that ship with the package, and writing users' files safely."""
 
-import fnmatch
 import os
 import re
 import secrets
@@ -27,17 +26,6 @@ def shipped(folder: str) -> Path:
 
 def bundled_models() -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped("models").glob("*.em"))}
-
-
-def subjects() -> dict[str, list[Path]]:
-    """Returns the bundled models by subject."""
-    import tomllib
-
-    bundled, patterns = bundled_models(), tomllib.loads(read_text(shipped("models") / "subjects.toml"))
-    return {
-        subject: [bundled[name] for pattern in listed.split() for name in fnmatch.filter(bundled, pattern)]
-        for subject, listed in patterns.items()
-    }
 
 
 def opening_comment(model: str) -> tuple[str, str]:

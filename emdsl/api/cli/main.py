@@ -6,7 +6,6 @@ import gc
 import inspect
 import io
 import sys
-import textwrap
 from pathlib import Path
 from typing import Any
 from warnings import catch_warnings
@@ -15,12 +14,12 @@ import click
 from click.core import ParameterSource
 
 import emdsl
-from emdsl.api.cli import options
+from emdsl.api.cli import bundled, options
 from emdsl.api.cli.group import Commands, debug_option
 from emdsl.api.cli.results import print_result, save_and_print, warn
 from emdsl.api.cli.terminal import check_output, emit, emit_rows, progress
-from emdsl.errors import Error, UsageError, did_you_mean, printable, quote
-from emdsl.files import bundled_models, opening_comment, read_text, subjects
+from emdsl.errors import UsageError, printable, quote
+from emdsl.files import read_text
 
 FORMATS = {".txt": "text", ".md": "markdown", ".tex": "latex", ".html": "html"}
 HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
@@ -305,24 +304,5 @@ def steps(model: str, data: str, output: str, consts: dict[str, str], **given: A
         warn(warning)
 
 
-@main.command()
-@click.argument("name", required=False)
-def models(name: str | None) -> None:
-    """List the bundled models, or print one."""
-    bundled = bundled_models()
-    if name is None:
-        emit("\n".join(_listed(subject, paths, max(map(len, bundled)) + 4) for subject, paths in subjects().items()))
-    elif (stem := name.removesuffix(".em")) in bundled:
-        emit(read_text(bundled[stem]))
-    else:
-        hint = did_you_mean(stem, bundled) or "`emdsl models` lists them."
-        raise Error(f"there is no bundled model {quote(name)}. {hint}")
-
-
-def _listed(subject: str, paths: list[Path], indent: int) -> str:
-    lines = [subject]
-    for path in paths:
-        purpose = opening_comment(read_text(path))[0].split(". ")[0].rstrip(".")
-        lead = f"  {path.stem}".ljust(indent)
-        lines.append(textwrap.fill(purpose, 100, initial_indent=lead, subsequent_indent=" " * indent))
-    return "\n".join(lines) + "\n"
+main.add_command(bundled.models)
+main.add_command(bundled.example)

@@ -125,11 +125,16 @@ def _weights_and_groups(table: Table, groups: Sequence[str], request: Request) -
 def _named_terms(
     variables: Sequence[Variable], table: Table, request: Request
 ) -> Iterator[tuple[str, list[list[Factor]]]]:
-    """Yields each variable whose columns the user or the model has named, with its terms."""
+    """Yields each variable whose columns the user or the model has named, with its terms.
+
+    A vector takes the columns that are left over. Where several would, one that has a column of its name takes that.
+    """
+    unnamed = [v for v in variables if not (v.name in request.columns or v.columns or v.name in table.owners)]
+    has_rivals = sum(bool(variable.axis) for variable in unnamed) > 1
     for variable in variables:
         name = variable.name
         runs = [(column, None) for column in request.columns[name]] if name in request.columns else variable.columns
-        if runs or name in table.owners or _has_its_own_column(variable, table):
+        if variable not in unnamed or (has_rivals or not variable.axis) and _has_its_column(variable, table):
             terms = terms_in(table, runs or [(name, None)], variable)
             if not variable.axis and len(terms) != (len(variable.ends) or 1):
                 what = "lies between two columns" if variable.ends else "is one number a row"
@@ -137,8 +142,8 @@ def _named_terms(
             yield name, terms
 
 
-def _has_its_own_column(variable: Variable, table: Table) -> bool:
-    position = None if variable.axis else find(table, variable.name)
+def _has_its_column(variable: Variable, table: Table) -> bool:
+    position = find(table, variable.name)
     return position is not None and (not variable.ends or has_signs(table, position))
 
 
