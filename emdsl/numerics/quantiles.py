@@ -33,7 +33,9 @@ def dirichlet(z: np.ndarray, a: np.ndarray) -> np.ndarray:
 def positive_normal(z: np.ndarray, precision: np.ndarray, centre: np.ndarray) -> np.ndarray:
     root = np.sqrt(precision)
     score = -special.ndtri_exp(special.log_ndtr(-z) + special.log_ndtr(centre * root))
-    return np.maximum(centre + score / root, TINY)
+    is_exponential = centre * root < -1e3  # so far in the tail, the sum would lose all its digits
+    tail = special.log_ndtr(-z) / np.where(is_exponential, centre * precision, 1)
+    return np.maximum(np.where(is_exponential, tail, centre + score / root), TINY)
 
 
 def generalised_inverse_gaussian(z: np.ndarray, order: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:

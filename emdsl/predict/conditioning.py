@@ -7,6 +7,7 @@ import numpy as np
 
 from emdsl.data.groups.grouping import is_observed
 from emdsl.derive.elimination.chain import PATH
+from emdsl.derive.elimination.protocol import WITHIN
 from emdsl.derive.joint import Joint
 from emdsl.derive.recall import recalled
 from emdsl.fit.engine.integration import Quadrature
@@ -20,6 +21,7 @@ from emdsl.predict.recall import SLOT, supplied
 from emdsl.rows.blocks import Arrays, Block, blocks_of
 from emdsl.rows.handling import end_to_end, shared_out
 
+DEVIATION = "deviation of {}"
 FINE = 25  # nodes around each mode
 
 
@@ -54,8 +56,8 @@ class Marginals:
         return self.tables[latent.name].reshape(-1, len(self.rows))
 
     def deviations(self, latent: Variable) -> np.ndarray | None:
-        """Returns a continuous latent's deviations [entry, row], if the module tells them."""
-        table = deviation(self.tables, latent.name)
+        """Returns a continuous latent's deviations [entry, row], if they are known."""
+        table = self.tables.get(DEVIATION.format(latent.name), deviation(self.tables, latent.name))
         return None if table is None else table.reshape(-1, len(self.rows))
 
     @property
@@ -64,10 +66,13 @@ class Marginals:
         return self.tables[PATH].argmax(0)
 
 
-def marginals_of(fitted: FittedModel, rows: Block) -> Marginals:
+def marginals_of(fitted: FittedModel, rows: Block, *, all_deviations: bool = False) -> Marginals:
+    """The module tells the deviations of some latents. With `all_deviations`, the others' are worked out."""
     model, tables, logliks = fitted.model, [], []
     for posterior in in_blocks(fitted, rows):
-        tables.append(posterior.marginals)
+        lacking = (v for v in model.latents if not v.states and WITHIN.format(v.name) not in posterior.marginals)
+        deviations = {DEVIATION.format(v.name): posterior.deviation(v) for v in lacking if all_deviations}
+        tables.append(posterior.marginals | deviations)
         logliks.append(posterior.logliks)
     among = is_observed(model, rows) if model.is_series or model.is_one_unit else None
     marked = impossible.marked(fitted, rows, np.concatenate(logliks))

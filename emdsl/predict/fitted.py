@@ -1,11 +1,13 @@
 """Fitted values: each outcome's mean over the posterior of what it depends on."""
 
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
-from sympy import Expr
+from sympy import Expr, S
 
-from emdsl.algebra.evaluate import Positions, Values
+from emdsl.algebra.evaluate import Positions, Values, evaluate
+from emdsl.algebra.indices import arrays
 from emdsl.algebra.nodes import Delta
 from emdsl.algebra.symbols import ROW, Index, lag_of
 from emdsl.derive.implied import NoFormula, mean_of
@@ -14,7 +16,7 @@ from emdsl.language.laws import Categorical, Law, Tensor
 from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
 from emdsl.language.model.windows import Windows, cell_values, windows_of
-from emdsl.predict.posterior import CELL, Posterior, branches
+from emdsl.predict.posterior import CELL, Posterior, branches, scatter
 from emdsl.rows.blocks import BORROWED, Block
 
 
@@ -68,6 +70,47 @@ def fitted_mean(posterior: Posterior, variable: Variable) -> np.ndarray:
         value = Tensor(Delta(variable.entry, level), (level,)) if level else Tensor(variable.entry)
         means = np.where(np.isnan(cells), posterior.expect(value, variable.axis, wanted=np.isnan(cells)), means)
     return np.where(wanted, means, np.nan)
+
+
+def fitted_deviation(posterior: Posterior, variable: Variable, wanted: np.ndarray) -> np.ndarray:
+    """Returns how far the fitted means vary over the posterior. The choice among branches adds nothing."""
+    assert variable.law
+    levels = [] if variable.levels is None else [posterior.size(Index("#level", variable.levels))]
+    total = np.zeros((*levels, *(cells := np.atleast_2d(posterior.rows[variable.name])).shape))
+    for law, condition in branches(variable.law) if wanted.any() else ():
+        expect = partial(posterior.expect, column=variable.axis, where=condition, wanted=wanted)
+        share = expect(Tensor(S.One))
+        if isinstance(law, Categorical):
+            squares = scatter(law["p"], expect(law["p"]) / share, expect)
+            total[: len(squares)] += np.sqrt(np.where(share > 0, share * squares, 0))
+        elif not levels:
+            total += np.sqrt(np.where(share > 0, share * _scatter_of_mean(law, variable, share, expect), 0))
+    return total * (cells.sum(0) if variable.has_total else 1)
+
+
+def mean_range(posterior: Posterior, variable: Variable) -> Iterator[np.ndarray | float]:
+    """Yields the least value that a fitted mean can have in each cell, and the greatest."""
+    assert variable.law
+    cells, support = np.atleast_2d(posterior.rows[variable.name]), variable.law.support
+    if variable.levels is not None or variable.has_total:
+        yield from (0, cells.sum(0) if variable.has_total else 1)
+        return
+    for formula, widest in zip((support.low, support.high), support.range):
+        if arrays(formula, "param", "latent") or not arrays(formula):
+            yield widest
+        else:
+            ends = evaluate(formula, posterior.values, posterior.cells(variable.axis)[1])
+            yield ends.reshape(cells.shape) if ends.ndim else ends
+
+
+def _scatter_of_mean(law: Law, variable: Variable, share: np.ndarray, expect: Callable[..., np.ndarray]) -> np.ndarray:
+    def mean(law: Law, values: Values, at: Positions) -> np.ndarray:
+        return law.mean(values, at, *variable.axes)
+
+    if (formula := _mean_formula(law, variable)) is not None:
+        return scatter(Tensor(formula), expect(Tensor(formula)) / share, expect)
+    centre = np.ravel(expect(law, function=mean) / share)
+    return expect(law, function=lambda law, values, at: (mean(law, values, at) - centre[at[CELL] - 1]) ** 2)
 
 
 def _mean_formula(law: Law, variable: Variable) -> Expr | None:

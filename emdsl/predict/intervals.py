@@ -1,6 +1,6 @@
 """Forecasts of a series with their intervals: by formula where they are normal, and otherwise from many paths."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.special import ndtri
@@ -57,14 +57,22 @@ class Intervals:
             ends = self._by_formula(variable)
             yield from () if ends is None else self._named(variable, ends)
             is_lacking |= ~has_its_past(self.posterior, variable) | (ends is None and variable.levels is None)
-        if (self.is_future & (has_no_past := self._lacks_its_past())).any():
+        if (self.is_future & self._lacks_its_past()).any():
             self.notices.append("a series has no forecast, as that needs a value in a gap or before its start.")
-        is_wanted = np.isin(self.series.group, self.series.group[self.is_future & is_lacking & ~has_no_past])
+        yield from self._forecasts(is_lacking, lambda places: self._by_recursion(places) or self._by_paths(places))
+
+    def recursive_means(self) -> Iterator[Named]:
+        """Yields the forecasts' means if a linear recursion gives them."""
+        forecasts = self._forecasts(self.is_future, self._by_recursion)
+        return (named for named in forecasts if named[0].endswith("_mean"))
+
+    def _forecasts(self, is_lacking: np.ndarray, method: Callable[[np.ndarray], list[Named]]) -> Iterator[Named]:
+        is_wanted = np.isin(self.series.group, self.series.group[self.is_future & is_lacking & ~self._lacks_its_past()])
         reach = max([0, *(back for name, back in self.model.looked_back_at.items() if name in self.rows.cells)])
         places = np.flatnonzero(is_wanted & (np.arange(len(self.rows)) > self.last - max(reach, 1)))
         if len(places) and not any(variable.has_total for variable in self.model.observed):
             is_shown = self.is_future & ~self._rests_on_stand_ins()
-            for name, line in self._by_recursion(places) or self._by_paths(places):
+            for name, line in method(places):
                 column = np.full(len(self.rows), np.nan)
                 column[places] = line
                 yield name, np.where(is_shown, column, np.nan)

@@ -9,9 +9,10 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from sympy import Expr, S
+from sympy import Expr, S, sqrt
 
 from emdsl.algebra.evaluate import Positions, Values, evaluate, tabulate
+from emdsl.algebra.functions import Larger
 from emdsl.algebra.indices import arrays, free, rename, substitute
 from emdsl.algebra.nodes import Delta, Pick
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, lag_of, ordered
@@ -19,6 +20,7 @@ from emdsl.codegen.runtime.quadrature import LADDERS, RULE_LEVEL, RULE_SHIFT
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.chain import Chain
+from emdsl.derive.elimination.conjugate import Conjugate
 from emdsl.derive.elimination.operations import CHAIN, PATTERNS
 from emdsl.derive.joint import Continuous, TrueValue, unless_fixed
 from emdsl.derive.reading import Reading
@@ -32,11 +34,18 @@ from emdsl.rows.blocks import LOGLIK, Arrays, Block
 from emdsl.rows.handling import with_cells
 
 CELL = Index("#cell", 1)  # numbers the cells of a table [column, row]
+CENTRE = Array("#centre", "posterior")
 NEGLIGIBLE = 1e-14  # the posterior probability of a class or a node that is left out of a mean
 
 
 def tabulated(tensor: Tensor, values: Values, at: Positions) -> np.ndarray:
     return tabulate(tensor.body, tensor.axes, values, at)
+
+
+def scatter(tensor: Tensor, centre: np.ndarray, expect: Callable[..., np.ndarray]) -> np.ndarray:
+    """Returns a tensor's mean square about a centre [..., column, row]. Raw moments would cancel."""
+    square = Tensor((tensor.body - CENTRE[(*tensor.axes, CELL)]) ** 2, tensor.axes)
+    return expect(square, extra={CENTRE: centre.reshape(*centre.shape[:-2], -1)})
 
 
 class Posterior:
@@ -169,6 +178,24 @@ class Posterior:
         terms: np.ndarray = weights[points] * normal_mean(at_scores, integrand.dimensions, len(cells))
         sums = [np.bincount(cells, line, undefined.size) for line in terms.reshape(-1, len(cells))]
         return np.reshape(sums, (*terms.shape[:-1], *shape)) + undefined
+
+    def deviation(self, latent: Variable) -> np.ndarray:
+        """Returns a continuous latent's deviation [..., row]."""
+        groups = None if latent.unit == ROW else self.rows.per(latent.unit.of)
+        places, column = groups.starts if groups else None, latent.axis if latent.independent else None
+        values, expect = [self.in_unknowns(latent.entry)], partial(self.expect, column=column, places=places)
+        for step in (step for step in self.e_step.steps if isinstance(step, Conjugate) and latent in step.variables):
+            # The mean of a quadratic is that of its values at one deviation to each side.
+            mean, square = step.solution.mean, step.solution.square
+            sides = (mean + sign * sqrt(Larger(square - mean**2, 0)) for sign in (-1, 1))
+            values = [step.unknown.replaced_by(side, values[0]) for side in sides]
+        centre, axes = (
+            self.marginals[latent.name][..., groups.starts if groups else slice(None)],
+            latent.axes[bool(column) :],
+        )
+        centre = np.moveaxis(centre, 0, -2) if column else centre[..., None, :]
+        variance = np.mean([scatter(Tensor(value, axes), centre, expect) for value in values], 0)
+        return np.sqrt(np.moveaxis(variance, -2, 0).clip(0))[..., groups.group if groups else slice(None)]
 
     def normal_parts(self, value: Expr, noise: Expr, column: Index | None) -> np.ndarray | None:
         """Returns the law of a value plus normal noise of this variance, if that is a mixture of normals.

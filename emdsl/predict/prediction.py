@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from emdsl.predict.filtering import from_the_past
 from emdsl.predict.fitted import fitted_mean, has_its_past, true_mean
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.intervals import Intervals
+from emdsl.predict.mean_errors import with_errors
 from emdsl.predict.posterior import Posterior
 from emdsl.predict.recall import SLOT, table_slot
 from emdsl.predict.tables import Chunk, Predicted, blank_for
@@ -50,8 +52,11 @@ def predicted_parts(table: Predicted, notices: Notices) -> Iterator[Part]:
     fitted, record = table.fitted, table.fitted.record
     idle = {f"{stem}_{kind}" for v in table.absent for stem in stems(record, v) for kind in NEED_THE_OUTCOME}
     for chunk in table.chunks():
-        marginals, is_possible = conditioned(fitted, chunk, notices)
-        values = value_columns(fitted, marginals.rows, table.with_means, notices if len(chunk.rows) else Notices())
+        marginals, is_possible = conditioned(fitted, chunk, notices, all_deviations=True)
+        told = notices if len(chunk.rows) else Notices()
+        values = value_columns(fitted, marginals.rows, table.with_means, told)
+        if table.with_means:
+            values = dict(with_errors(fitted, marginals.rows, values, told.remarks))
         columns = Arrays()
         for name, column in latent_columns(fitted, marginals):
             columns[unused_name(name, columns)] = _blanked(column, is_possible)
@@ -67,13 +72,15 @@ def _blanked(column: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
     return column if is_possible.all() else np.where(is_possible, column, blank_for(column))
 
 
-def conditioned(fitted: FittedModel, chunk: Chunk, notices: Notices) -> tuple[Marginals, np.ndarray]:
+def conditioned(
+    fitted: FittedModel, chunk: Chunk, notices: Notices, all_deviations: bool = False
+) -> tuple[Marginals, np.ndarray]:
     """Returns a chunk's marginals, and marks the rows that can happen. In a series, the others become gaps."""
-    model = fitted.model
+    model, given = fitted.model, partial(marginals_of, fitted, all_deviations=all_deviations)
     if not len(chunk.rows):
-        return marginals_of(fitted, _stand_in(fitted)), np.ones(1, bool)
+        return given(_stand_in(fitted)), np.ones(1, bool)
     rows = _beside_the_fit(fitted, chunk.rows)
-    marginals = marginals_of(fitted, rows)
+    marginals = given(rows)
     if (is_impossible := np.isneginf(marginals.logliks)).any():
         assert rows.place is not None
         notices.culprits = notices.culprits or impossible.culprits(fitted, rows, is_impossible)
@@ -81,7 +88,7 @@ def conditioned(fitted: FittedModel, chunk: Chunk, notices: Notices) -> tuple[Ma
         if model.is_series:
             gaps = {v.name: np.where(is_impossible, np.nan, rows[v.name]) for v in model.observed}
             with suppress(ModelError):  # some models cannot have gaps
-                marginals = marginals_of(fitted, with_cells(rows, gaps))
+                marginals = given(with_cells(rows, gaps))
     return marginals, ~is_impossible
 
 

@@ -33,7 +33,7 @@ def fit():
 
 def test_a_prediction_keeps_the_columns_apart(fit):
     columns = fit.predict(TABLE)
-    assert list(columns) == ["x", "z", "z_1", "z_2", "z_3", "loglik", "loglik_"]
+    assert list(columns) == ["x", "z", "z_1", "z_2", "z_3", "z_3_sd", "loglik", "loglik_sd", "loglik_"]
     assert columns["loglik_"] == approx(np.log(joint(PARAMS).sum(1)))
 
 

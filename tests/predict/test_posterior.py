@@ -63,6 +63,11 @@ def test_quantiles_are_scipys(a, b, z):
     )
 
 
+def test_a_normal_that_is_cut_off_far_in_its_tail_is_exponential():
+    z = np.array([-2.0, 0, 3])
+    assert quantiles.positive_normal(z, 1e-100, -2e100) == pytest.approx(stats.expon.ppf(ndtr(z)) / 2)
+
+
 def test_means_of_functions_of_normal_scores():
     spreads = np.array([0.1, 1, 4, 8])
     means = normal_mean(lambda at, z: expit(1 + spreads[at] * z[0]), 1, 4)

@@ -34,7 +34,7 @@ def _columns(context: click.Context, option: click.Parameter, values: tuple[str,
 
 def _terms(pieces: list[str]) -> list[str]:
     """Joins again what a comma has parted within brackets, as in spline(age, 3)."""
-    terms, start = [], 0
+    terms, start = list[str](), 0
     for end in range(1, len(pieces) + 1):
         if (term := ", ".join(pieces[start:end])).count("(") <= term.count(")"):
             terms, start = [*terms, term], end

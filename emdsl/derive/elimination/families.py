@@ -52,6 +52,7 @@ class Solution:
     parameters: tuple[Definition, ...]
     moments: Sequence[Expr]  # of the statistics
     mean: Expr
+    square: Expr  # the mean of the latent's square
     evidence: Expr
     anchor: Definition | None = None
     cusp: Cusp | None = None
@@ -93,6 +94,7 @@ def _gamma(given: Collected) -> Solution:
         parameters=parameters,
         moments=[(Polygamma(0, a) - Log(b)) / m, a / b],
         mean=mean if m > 0 else mean / Exceeds(a + 1 / m, S.Zero),
+        square=sympy.exp(LogRising(a, 2 / m)) / b ** (2 / m) / Exceeds(a + 2 / m, S.Zero),
         evidence=LogRising(shape, more_shape) - shape * Log1p(more_rate / rate) - more_shape * Log(b),
         keywords=["", "rate"],
         power=m,
@@ -107,6 +109,7 @@ def _beta(given: Collected) -> Solution:
         parameters=parameters,
         moments=[Polygamma(0, a) - Polygamma(0, a + b), Polygamma(0, b) - Polygamma(0, a + b)],
         mean=a / (a + b),
+        square=a * (a + 1) / (a + b) / (a + b + 1),
         evidence=LogRising(first, data[0]) + LogRising(second, data[1]) - LogRising(first + second, data[0] + data[1]),
     )
 
@@ -119,6 +122,7 @@ def _dirichlet(given: Collected) -> Solution:
         parameters=(a,),
         moments=[Polygamma(0, a.ref) - Polygamma(0, total(a.ref, c))],
         mean=a.ref / total(a.ref, c),
+        square=a.ref * (a.ref + 1) / total(a.ref, c) / (total(a.ref, c) + 1),
         evidence=total(LogRising(alpha, counts), c) - LogRising(total(alpha, c), total(counts, c)),
     )
 
@@ -133,11 +137,14 @@ def _generalised_inverse_gaussian(given: Collected) -> Solution:
     )
     p, a, b = (parameter.ref for parameter in parameters)
     size, scale = sympy.sqrt(a * b), given.parameter("scale", "v", sympy.sqrt(b / a))
-    mean, inverse = (scale.ref**step * sympy.exp(LogBesselK(p + step, size) - LogBesselK(p, size)) for step in (1, -1))
+    mean, inverse, square = (
+        scale.ref**k * sympy.exp(LogBesselK(p + k, size) - LogBesselK(p, size)) for k in (1, -1, 2)
+    )
     return Solution(
         parameters=parameters,
         moments=[Log(scale.ref) + LogBesselKSlope(p, size), mean, inverse],
         mean=mean,
+        square=square,
         evidence=Log(2) + Log(scale.ref) + LogBesselK(p, size),
         anchor=scale,
         cusp=Cusp(given.data[2], of_log + 1) if given.prior[2] == 0 else None,  # as the Laplace has at its centre
@@ -155,6 +162,7 @@ def _truncated_normal(given: Collected) -> Solution:
         parameters=(precision, centre),
         moments=moments,
         mean=moments[0],
+        square=moments[1],
         evidence=LogHalfIntegral(centre.ref * root) - Log(root),
         anchor=given.parameter("mode", "v", Larger(centre.ref, 0)),
         keywords=["precision", "centre"],

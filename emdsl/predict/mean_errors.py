@@ -1,0 +1,111 @@
+"""The uncertainty of fitted values and forecasts.
+
+That of the parameters comes by the delta method. A row's mean may also rest on latents that it shares with other rows,
+such as its group's effect. Where the outcomes tell of those, their posterior variance is added, as Kass and Steffey do.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from emdsl.algebra.symbols import ROW
+from emdsl.data.groups.grouping import is_observed
+from emdsl.fit.record import CONSTANT
+from emdsl.fit.wald import Wald, quantile
+from emdsl.language.model.variables import Variable
+from emdsl.predict.columns import Named, mean_columns
+from emdsl.predict.conditioning import in_blocks
+from emdsl.predict.fitted import fitted_deviation, fitted_mean, mean_range
+from emdsl.predict.fitted_model import FittedModel
+from emdsl.predict.gradients import LOST, UNDEFINED, Probes
+from emdsl.predict.intervals import Intervals
+from emdsl.predict.posterior import Posterior
+from emdsl.predict.recall import recalled_rows
+from emdsl.rows.blocks import Arrays, Block, blocks_of
+from emdsl.rows.handling import end_to_end
+
+HELD = 4_000_000  # slopes at a time
+NO_COVARIANCE = "a fit of so many parameters is saved without their covariance, so the means have no standard errors."
+FROM_PATHS = "a forecast whose mean comes from drawn paths has no standard error, and takes the parameters as known."
+RECALLED = (
+    "what the fit learnt of its latents is taken as independent of its parameters, so the means' standard errors are "
+    "rough. For exact ones, add these rows to the table that was fitted."
+)
+
+
+def with_errors(fitted: FittedModel, rows: Block, columns: Arrays, remarks: list[str]) -> Iterator[Named]:
+    """Yields the columns, with an error and an interval after each mean, and with wider intervals for forecasts."""
+    if not len(fitted.record.vcov):
+        remarks += [NO_COVARIANCE] * bool(fitted.record.se)
+        yield from columns.items()
+        return
+    probes = Probes(fitted)
+    size = HELD // (1 + len(probes.root)) // max(1, sum("_mean" in name for name in columns))
+    errors = end_to_end([dict(_of_block(probes, block, remarks)) for block in blocks_of(rows, max(size, 1))])
+    remarks += [RECALLED] * bool(recalled_rows(rows).any())
+    columns = dict(columns)
+    for name, mean in columns.items():
+        yield name, mean
+        if name not in errors:
+            continue
+        se, lower, upper, reach, low, high, is_whole = np.where(np.isfinite(mean), errors[name], np.nan)
+        remarks += [FROM_PATHS] * bool(fitted.model.looked_back_at and (np.isfinite(mean) & np.isnan(se)).any())
+        yield from ((f"{name}_se", se), (f"{name}_lower", lower), (f"{name}_upper", upper))
+        for side, key in ((-1, name.removesuffix("mean") + "lower"), (1, name.removesuffix("mean") + "upper")):
+            if key in columns:
+                end = (mean + side * np.hypot(columns[key] - mean, reach)).clip(low, high)
+                is_wider = side * (columns[key] - mean) >= 0  # a rare count has both its ends below its mean
+                columns[key] = np.where(is_wider & ~np.isnan(end), np.where(is_whole, end.round(), end), columns[key])
+
+
+def _means(rows: Block, fitted: FittedModel) -> Arrays:
+    """Returns the columns of means that are smooth in the parameters: all but those of drawn paths."""
+    parts = []
+    for posterior in in_blocks(fitted, rows, is_fine=True):
+        outcomes, record = fitted.model.observed, fitted.record
+        means = dict(named for v in outcomes for named in mean_columns(record, v, fitted_mean(posterior, v)))
+        for name, column in Intervals(posterior, record, []).recursive_means() if fitted.model.is_series else ():
+            means[name] = np.where(np.isnan(means[name]), column, means[name])
+        parts.append(means)
+    return end_to_end(parts)
+
+
+def _lines(rows: Block, fitted: FittedModel) -> np.ndarray:
+    return np.array(list(_means(rows, fitted).values()))
+
+
+@np.errstate(all="ignore")
+def _of_block(probes: Probes, rows: Block, remarks: list[str]) -> Iterator[Named]:
+    """Yields for each column of means a table of the figures that `with_errors` needs, by row."""
+    fitted = probes.fitted
+    known = end_to_end([dict(_besides(fitted, posterior)) for posterior in in_blocks(fitted, rows, is_fine=True)])
+    deviation, low, high, is_whole = np.hstack(list(known.values()))
+    means = probes.quantities(probes.measured(partial(_lines, rows)))
+    is_constant = (means.notes == CONSTANT) | (means.notes == LOST)
+    of_parameters, df = np.where(is_constant, 0, means.wald.se), np.where(is_constant, np.inf, means.wald.df)
+    for note in sorted({*means.notes[np.isnan(of_parameters)]} - {UNDEFINED}):
+        remarks.append(f"some means have no standard error, as they rest on an estimate that is {note}.")
+    wald = Wald(means.wald.centre, np.hypot(of_parameters, deviation), df)
+    figures = np.array([wald.se, *wald.interval(low, high), quantile(df) * of_parameters, low, high, is_whole])
+    yield from zip(known, np.split(figures, len(known), 1))
+
+
+def _besides(fitted: FittedModel, posterior: Posterior) -> Iterator[Named]:
+    """Yields for each column of means [figure, row]: the deviation by shared latents, the range, and 1 for counts."""
+    for variable in fitted.model.observed:
+        assert variable.law
+        deviation = fitted_deviation(posterior, variable, _is_informed(posterior, variable))
+        figures = np.broadcast_arrays(deviation, *mean_range(posterior, variable), variable.law.support.whole)
+        yield from mean_columns(fitted.record, variable, np.stack(figures, -2))
+
+
+def _is_informed(posterior: Posterior, variable: Variable) -> np.ndarray:
+    """Marks the rows that share a continuous latent with some outcomes. For a new group, the mean is that of all."""
+    model, rows = posterior.model, posterior.rows
+    continuous, marks = [latent for latent in model.latents if not latent.states], np.zeros(len(rows), bool)
+    if any(ref.array == latent.array for ref in variable.inputs for latent in continuous):
+        for latent in (latent for latent in continuous if latent.unit != ROW or latent.is_chain):
+            group = rows.per(latent.group).group if latent.group else np.zeros(len(rows), int)
+            marks |= (np.bincount(group, is_observed(model, rows)) > 0)[group] | recalled_rows(rows)
+    return marks
