@@ -8,14 +8,14 @@ from functools import cache, partial
 
 import numpy as np
 import sympy
-from sympy import Add, Expr, S
+from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra.calculus import derivative
 from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.algebra.functions import Kink, Log, Log1m, Log1mExp, LogAddExp, LogTail, Numerics, Spelling
 from emdsl.algebra.identities import sign, tidy
 from emdsl.algebra.indices import arrays, children, free, rebuild, rename, walk
-from emdsl.algebra.nodes import LogSumExp, Over, Require
+from emdsl.algebra.nodes import Differs, LogSumExp, Masked, Over, Require
 from emdsl.algebra.precision import mp
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Ref, remembered
@@ -114,9 +114,9 @@ def _measure(law: Formulas, by: By) -> Measure:
     def function(expr: Expr, *symbols: Ref) -> Callable[..., np.ndarray]:
         return lambda *values: evaluate(expr, {symbol.array: value for symbol, value in zip(symbols, values)})
 
-    density, *tails = (
-        {order: function(expr, law.x, *law.arguments) for order, expr in logs.items()} for logs in law.logs([by])
-    )
+    formulas = law.logs([by])
+    formulas[0][()] = Add(*map(_unless_unused, Add.make_args(formulas[0][()])))
+    density, *tails = ({order: function(e, law.x, *law.arguments) for order, e in logs.items()} for logs in formulas)
     return Measure(
         support=lambda *values: tuple(function(end, *law.arguments)(*values) for end in law.support),
         is_whole=law.is_whole,
@@ -124,6 +124,12 @@ def _measure(law: Formulas, by: By) -> Measure:
         tails=tuple(tails),
         floors=law.floors,
     )
+
+
+def _unless_unused(term: Expr) -> Expr:
+    """Makes 0 log 0 zero, as a probability of 0 or 1 needs it."""
+    count = Mul(*(factor for factor in Mul.make_args(term) if not isinstance(factor, Log | Log1m)))
+    return term if count == term or count.is_number else Masked(Differs(count, 0), term)
 
 
 def _value(law: Formulas, by: By, *arguments: np.ndarray) -> np.ndarray:

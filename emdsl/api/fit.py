@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from emdsl.api.values import Codes, Names, checked_request, true_numbers, warn_if_unused
+from emdsl.api.values import Codes, Names, as_texts, checked_margins, checked_request, true_numbers, warn_if_unused
 from emdsl.codegen.compiler import Compiler
 from emdsl.data.binding import Bound
 from emdsl.data.output.columns import Columns
 from emdsl.data.output.parts import Part, as_columns
-from emdsl.data.sources.opening import Input
+from emdsl.data.sources.opening import Input, open_table
 from emdsl.errors import UsageError, printable
 from emdsl.files import check_no_input, read_text, write_text
 from emdsl.fit.record import ErrorMethod, Integration, Record
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from emdsl.api.judging import Diagnosis
     from emdsl.infer.comparison.findings import Comparison
     from emdsl.present.charts import Panel
+    from emdsl.present.findings import Findings
 
 PLOTTED_ROWS, DIAGNOSED_ROWS = 4000, 200_000
 
@@ -205,6 +206,43 @@ class Fit(Summarised):
 
         columns = [distal] if isinstance(distal, str) else list(map(str, distal))
         return diagnosis(self._fitted, data, columns)
+
+    def means(
+        self,
+        data: Any,
+        by: str | Iterable[str] = (),
+        *,
+        at: Mapping[str, Any] | None = None,
+        above: float | Iterable[float] = (),
+        contrasts: bool = False,
+    ) -> "Findings":
+        """Returns the outcome's mean over the rows, for each combination of the values of some columns or classes.
+
+        `at` gives columns a value or a list of them. `above` gives the chances of exceeding these limits in place of
+        the mean, and `contrasts` the difference of every pair.
+        """
+        from emdsl.infer.means import Means
+
+        means = Means(self._fitted, data, *checked_margins(by, at, above), bool(contrasts))
+        return means.findings(self._with_errors(data))
+
+    def test(self, data: Any, *expressions: str | Iterable[str]) -> "Findings":
+        """Returns a joint test of each covariate term, or else of each expression.
+
+        `'exp(b["dose"])'` is a new quantity, and `"b[1] = b[2], a = 0"` a hypothesis.
+        """
+        from emdsl.infer.hypotheses import questions_of, tested
+
+        questions = questions_of(self._fitted, [text for given in expressions for text in as_texts(given)])
+        if data is not None:  # a fit that has its errors needs no rows, but an expression must not pass for a table
+            open_table(Input.of(data), ())
+        return tested(self._with_errors(data), questions)
+
+    def _with_errors(self, data: Any) -> FittedModel:
+        from emdsl.api.resampling import with_errors
+
+        fitted = self._with_groups if self._compiler.model.has_once else self._fitted
+        return with_errors(fitted, self._bound, data)
 
     def sample(self, n: int | None = None, *, data: Any = None, seed: int = 0, latents: bool = False) -> Columns:
         """Draws rows from the fit. Covariates and groups come from `data`. `latents` adds the latents' columns."""

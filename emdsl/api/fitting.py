@@ -33,6 +33,7 @@ from emdsl.infer.separation import with_separation
 from emdsl.infer.verdict import judge
 from emdsl.language.model.values import derived_values
 from emdsl.predict.fitted_model import FittedModel
+from emdsl.predict.labels import positions_of
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import CLUSTER, SAMPLING
 from emdsl.rows.datasets import InMemory
@@ -96,6 +97,9 @@ def problem_for(compiled: Compiled, bound: Bound, options: Options, sizes: Mappi
     """Returns the model linked to its data and its back end. `sizes` has any that the data do not set."""
     encoder, answers = bound.encoder, bound.tally.answers
     sizes = {**encoder.sizes, MOST_GAPS: bound.tally.most_gaps, **(sizes or {})}
+    sizes |= positions_of(
+        compiled.model.labels, compiled.model, compiled.derivation.joint, replace(encoder, sizes=sizes)
+    )
     program = link(compiled, sizes, encoder.levels, options.init, answers)
     program = backends.with_indexing(program, compiled, sizes, encoder.designs)
     program = backends.with_backend(program, compiled, bound.data, options.backend)

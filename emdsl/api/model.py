@@ -27,6 +27,7 @@ from emdsl.files import bundled_models, read_text
 from emdsl.fit.linking import link
 from emdsl.infer.recording import described
 from emdsl.language.model.check import check_model
+from emdsl.predict.labels import positions_of
 from emdsl.present.nesting import as_assumed
 from emdsl.present.summary import reading
 from emdsl.typeset.blocks import Block, Table
@@ -157,6 +158,7 @@ class Model:
             bound = self._bind(Input.of(data, na, time), checked_request(columns, weights, levels, drop_incomplete))
             compiled = self._compiler.nested(bound.encoder.model.nesting).given(bound.tally.missing)
             link(compiled, bound.encoder.sizes, bound.encoder.levels)
+            positions_of(ir.labels, compiled.model, compiled.derivation.joint, bound.encoder)
             sizes += [f"{name} = {size}" for name, size in bound.encoder.sizes.items()]
             read = {variable.name: bound.columns[variable.name] for variable in ir.read}
             parts.append([f"{bound.encoder.title} has {bound.tally.rows:,} rows", *reading(described(bound), read)])

@@ -1,7 +1,7 @@
-"""Parameters that are as plausible as a fit's estimates: draws from their approximate sampling distribution."""
+"""A fit's approximate sampling distribution, which is worked out if the fit lacks it, and draws from that."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,12 +14,15 @@ from emdsl.data.columns.request import Choices
 from emdsl.errors import DataError, Error, FitError
 from emdsl.fit.engine.boundary import softened
 from emdsl.fit.engine.problem import Problem
+from emdsl.fit.record import Record
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.imputation import drawn_parameters
 from emdsl.predict.reading import bound_as_fitted
 from emdsl.predict.simulation import scenario_of_fit, simulated
 from emdsl.present.estimates import all_rows, estimates
 from emdsl.rows.backend import Params
+
+SAME_MAXIMUM = 0.05  # in the log-likelihood
 
 
 def plausible_parameters(
@@ -31,14 +34,34 @@ def plausible_parameters(
     if not len(vcov):
         with suppress(DataError):
             bound = bound or _if_fitted(fitted, bound_as_fitted(fitted, data, chosen))
-        options = checked_options(init=softened(program, record.params, 1e-3), restarts=1)
-        try:
-            fitting = Fitting(fitted.compiler, bound or _simulated(fitted, data), options)
-            vcov = fitting.with_errors(Uncertainty(se=True)).vcov
-        except Error as error:
-            raise FitError(f"the parameters' uncertainty is needed, so fit again with --se. Here {error}") from None
+        vcov = _refitted(fitted, lambda: bound or _simulated(fitted, data)).vcov
     entries = [(row.param.name, row.entry) for row in all_rows(estimates(fitted))]
     return drawn_parameters(program.parameters, record.params, entries, vcov, rng)
+
+
+def with_errors(fitted: FittedModel, bound: Bound | None, data: Any) -> FittedModel:
+    """Returns the fit with its standard errors. If it has none, only the rows that were fitted can give them."""
+
+    def fitted_rows() -> Bound:
+        if rows := bound or data is not None and _if_fitted(fitted, bound_as_fitted(fitted, data)):
+            return rows
+        raise DataError("the table is not the one that was fitted.")
+
+    if len(fitted.record.vcov):
+        return fitted
+    record = _refitted(fitted, fitted_rows)
+    if abs(record.loglik - fitted.record.loglik) > SAME_MAXIMUM + 3 * (record.integration.get("error") or 0):
+        raise FitError("this fit is not at a maximum, so it has no standard errors. Fit again with --se.")
+    return replace(fitted, record=replace(record, groups=fitted.record.groups))
+
+
+def _refitted(fitted: FittedModel, rows: Callable[[], Bound]) -> Record:
+    record = fitted.record
+    options = checked_options(init=softened(fitted.program(record.data["missing"]), record.params, 1e-3), restarts=1)
+    try:
+        return Fitting(fitted.compiler, rows(), options).with_errors(Uncertainty(se=True))
+    except Error as error:
+        raise FitError(f"the parameters' uncertainty is needed, so fit again with --se. Here {error}") from None
 
 
 def _if_fitted(fitted: FittedModel, bound: Bound) -> Bound | None:

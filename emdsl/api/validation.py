@@ -44,7 +44,7 @@ def checked_compiler(record: Record, title: str) -> Compiler:
         raise Damage(f"set: {error}") from None
     _check_consts(model, record)
     _check_data(model, record)
-    _require_keys("sizes", record.sizes, [size.name for size in model.free_sizes])
+    _require_keys("sizes", record.sizes, [size.name for size in (*model.free_sizes, *(q.array for q in model.labels))])
     compiler = compiler_of(nested(model, record.nesting) if record.nesting else model)
     shapes = linking.shapes(model, record.sizes)
     _check_columns(model, record, shapes)
@@ -137,6 +137,9 @@ def _check_estimates(model: Model, record: Record, shapes: Shapes) -> None:
         is_inside = name in shapes and set(map(tuple, entries)) <= set(np.ndindex(shapes[name]))
         require(is_inside, f"fixed.{name}", "it names an entry that the model lacks")
 
+    for label in model.labels:
+        length = shapes[label.entry.array.name][label.axis]
+        require(record.sizes[label.array.name] <= length, "sizes", "it places a label past the end of its axis")
     values = derived_values(model, record.params, record.sizes) if record.derived or record.derived_se else {}
     derived = {name: value.shape for name, value in values.items()}  # the first release saved none
     _require_shapes("derived", record.derived, derived)

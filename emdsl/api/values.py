@@ -4,8 +4,12 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from emdsl.data.columns.request import Request
-from emdsl.errors import ModelError, UsageError
+from emdsl.data.tables.cells import text_of
+from emdsl.data.tables.notation import is_number, value_of
+from emdsl.errors import ModelError, UsageError, quote
 from emdsl.language.model.check import constant_value
 
 Names = Mapping[str, str | Sequence[str]]
@@ -49,6 +53,22 @@ def checked_request(
         cluster=cluster,
         sampling_weights=sampling_weights,
     )
+
+
+def as_texts(given: Any) -> list[str]:
+    """Returns one value, or each of several, as a cell would spell it."""
+    values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return [text_of(value.item() if isinstance(value, np.generic) else value) for value in values]
+
+
+def checked_margins(by: Any, at: Any, above: Any) -> tuple[list[str], dict[str, list[str]], list[float]]:
+    if not isinstance(at, Mapping | None) or not all(map(as_texts, (at or {}).values())):
+        raise UsageError('at maps columns to a value or a list of values, as in {"age": [40, 60]}')
+    limits = [] if above is None else as_texts(above)
+    for text in (text for text in limits if not is_number(text) or not np.isfinite(value_of(text))):
+        raise UsageError(f"above takes numbers, and {quote(text)} is none")
+    given = {str(name): as_texts(values) for name, values in (at or {}).items()}
+    return [] if by is None else as_texts(by), given, list(dict.fromkeys(map(value_of, limits)))
 
 
 def check_idle(data: Any, *options: Any) -> None:

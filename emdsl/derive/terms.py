@@ -61,7 +61,7 @@ FEW_CASES = 32  # the most joint values that are written out, of classes with se
 def log_joint(model: Model, missing: Collection[str], as_recorded: Collection[str] = ()) -> Joint:
     """Returns the log joint. A censored variable's true value is an unknown if it can be, unless `as_recorded`."""
     builder = _Builder(model, missing, as_recorded)
-    terms = tuple(term for variable in model.variables if variable.law for term in builder.terms(variable))
+    terms = tuple(term for variable in model.variables if variable.kind != "data" for term in builder.terms(variable))
     lookups = tuple(builder.lookups.values())
     return Joint(terms, tuple(builder.classes.values()), tuple(builder.continuous), lookups)
 

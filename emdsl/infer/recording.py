@@ -58,7 +58,7 @@ def _sampling(encoder: Encoder) -> dict[str, Any]:
     return design | ({"drop_incomplete": True} if encoder.drop_incomplete else {})
 
 
-def _setting(model: Model, bound: Bound) -> dict[str, Any]:
+def _setting(model: Model, bound: Bound, program: Program) -> dict[str, Any]:
     """Returns the fields that the model and the data settle before any fit."""
     return {
         "model": model.name,
@@ -67,7 +67,10 @@ def _setting(model: Model, bound: Bound) -> dict[str, Any]:
         "text": model.source.text,
         "consts": {array.name: _as_typed(value) for array, value in model.consts.items()},
         "set": dict(model.settings),
-        "sizes": dict(bound.encoder.sizes),
+        "sizes": {
+            **bound.encoder.sizes,
+            **{label.array.name: program.sizes[label.array.name] for label in model.labels},
+        },
         "columns": {variable.name: bound.columns[variable.name] for variable in model.read},
         "levels": bound.encoder.levels,
         "designs": {
@@ -80,7 +83,7 @@ def _setting(model: Model, bound: Bound) -> dict[str, Any]:
 def unjudged(model: Model, bound: Bound, program: Program, point: Point) -> Record:
     """Returns a record of values that are no maximum. It serves to label them, and to predict with them."""
     return Record(
-        **_setting(model, bound),
+        **_setting(model, bound, program),
         loglik=point.loglik,
         n_params=program.count,
         converged=False,
@@ -104,15 +107,16 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
     fixed: dict[str, list[list[int]]] = {}
     for parameter, entry in map(verdict.coords.entry, sorted(freedom.references)):
         fixed.setdefault(parameter.name, []).append(list(entry))
+    setting = _setting(model, bound, program)
     return Record(
-        **_setting(model, bound),
+        **setting,
         loglik=maximum.run.point.loglik + maximum.correction,
         n_params=freedom.n_params,
         converged=verdict.converged and not maximum.interrupted,
         passes=maximum.passes,
         backend=program.backend.name,
         params=params,
-        derived=derived_values(model, params, bound.encoder.sizes),
+        derived=derived_values(model, params, setting["sizes"]),
         updates={p.name: "numeric" if p.is_numeric else "closed-form" for p in program.parameters},
         trace=maximum.run.trace,
         warnings=list(diagnosis.warnings(model, bound, maximum, verdict)),

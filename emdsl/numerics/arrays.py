@@ -46,7 +46,7 @@ def exp_below(x: np.ndarray, top: np.ndarray) -> np.ndarray:
 
 def normalise(log_joint: np.ndarray, assigned: np.ndarray | None, axes: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """Bayes' rule over the leading axes: the posterior, and the log of the sum that it was divided by."""
-    states = as_assigned(log_joint.reshape(-1, *log_joint.shape[axes:]), assigned)
+    states = as_assigned(log_joint.reshape(-1, *log_joint.shape[axes:]).astype(float, copy=False), assigned)
     # One above the largest, as exp(0) takes a branch that is mispredicted. An impossible row gets zeros.
     top = states.max(0, initial=-1e300) + 1
     posterior = exp_below(states, top)

@@ -1,7 +1,7 @@
 """Fitted values: each outcome's mean over the posterior of what it depends on."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from sympy import Expr, S
@@ -44,17 +44,20 @@ def is_unknown(posterior: Posterior, variable: Variable) -> bool:
     return variable.name in posterior.derivation.missing and becomes_latent(posterior.model, variable)
 
 
-def fitted_mean(posterior: Posterior, variable: Variable) -> np.ndarray:
+def fitted_mean(
+    posterior: Posterior, variable: Variable, where: Expr = S.One, extra: Values | None = None
+) -> np.ndarray:
     """Returns the mean of a new value [column, row], or for labels each one's probability [level, column, row].
 
-    A missing cell gets the mean of its own value, which also counts the cells that depend on it.
+    A missing cell gets the mean of its own value, which also counts the cells that depend on it. `where` and
+    `extra` are as for `Posterior.expect`.
     """
     assert variable.law
     wanted, cells = has_its_past(posterior, variable), np.atleast_2d(posterior.rows[variable.name])
     level = None if variable.levels is None else Index("#level", variable.levels)
     means = np.zeros((*([posterior.size(level)] if level else []), *cells.shape))
     for law, condition in branches(variable.law):
-        expect = partial(posterior.expect, column=variable.axis, where=condition, wanted=wanted)
+        expect = partial(posterior.expect, column=variable.axis, where=where * condition, wanted=wanted, extra=extra)
         if level and isinstance(law, Categorical):
             shares = expect(law["p"])
             means[: len(shares)] += shares
@@ -113,6 +116,7 @@ def _scatter_of_mean(law: Law, variable: Variable, share: np.ndarray, expect: Ca
     return expect(law, function=lambda law, values, at: (mean(law, values, at) - centre[at[CELL] - 1]) ** 2)
 
 
+@lru_cache(64)
 def _mean_formula(law: Law, variable: Variable) -> Expr | None:
     try:
         return mean_of(law, variable)

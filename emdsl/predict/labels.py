@@ -1,18 +1,21 @@
 """What each axis of a parameter runs over, in the words of the data."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from emdsl.algebra.indices import refs, walk
+from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.indices import free, refs, walk
 from emdsl.algebra.nodes import Delta
 from emdsl.algebra.symbols import Index, Ref
+from emdsl.data.encoding.encoder import Encoder
 from emdsl.derive.joint import Joint
+from emdsl.errors import ModelError, did_you_mean, listing, quote
 from emdsl.fit.record import Record
 from emdsl.language.laws import Ordinal
-from emdsl.language.model.ir import Derived, Model, Parameter
+from emdsl.language.model.ir import Derived, Label, Model, Parameter
 from emdsl.language.model.variables import Variable
 
 
@@ -28,13 +31,13 @@ class AxisLabels:
         return names[entry[axis]] if entry[axis] < len(names) else None
 
 
-def class_names(variable: Variable, size: int, record: Record) -> list[str]:
+def class_names(variable: Variable, size: int, record: Record | Encoder) -> list[str]:
     assert variable.states
     known = record.levels.get(variable.name, [[]])[0]
     return [*known, *(f"{variable.name}={variable.states[0] + k}" for k in range(len(known), size))]
 
 
-def _between_levels(model: Model, param: Parameter, record: Record) -> Iterator[AxisLabels]:
+def _between_levels(model: Model, param: Parameter, record: Record | Encoder) -> Iterator[AxisLabels]:
     """Returns labels such as Low|High for the cuts of an ordinal variable."""
     for variable in (variable for variable in model.observed if isinstance(variable.law, Ordinal)):
         assert variable.law
@@ -44,13 +47,13 @@ def _between_levels(model: Model, param: Parameter, record: Record) -> Iterator[
             yield AxisLabels([list(map("|".join, itertools.pairwise(levels)))])
 
 
-def axes_of(model: Model, joint: Joint, param: Parameter, record: Record) -> list[AxisLabels]:
+def axes_of(model: Model, joint: Joint, param: Parameter, record: Record | Encoder) -> list[AxisLabels]:
     """Labels each axis by the first guess that applies.
 
     The cuts of an ordinal law come first. Then, term by term of the log joint, come the class that the axis's index
     stands for, and the levels or columns that it meets. Then comes any variable of the axis's size; and last, numbers.
     """
-    shape = np.shape(record.params[param.name])
+    shape = param.lengths(model.known(record.sizes))
     uses = [(term.body, ref) for term in joint.terms for ref in refs(term.body) if ref.array == param.array]
 
     def candidates(axis: int) -> Iterator[AxisLabels]:
@@ -99,6 +102,25 @@ def axes_of_derived(model: Model, joint: Joint, derived: Derived, record: Record
         yield AxisLabels([[str(at + 1) for at in range(size)]])
 
     return [next(candidates(axis, size)) for axis, size in zip(derived.value.axes, record.derived[derived.name].shape)]
+
+
+def positions_of(labels: Iterable[Label], model: Model, joint: Joint, record: Record | Encoder) -> dict[str, int]:
+    """Returns the position of each quoted label, counted from 1, under the name by which it stands among the sizes."""
+    known, positions = model.known(record.sizes), dict[str, int]()
+    for label in labels:
+        param = model.param(label.entry.array.name)
+        axis = axes_of(model, joint, param, record)[label.axis]
+        lists = axis.names
+        if axis.by is not None and not free(column := label.entry.indices[axis.by]):
+            lists = [lists[int(evaluate(column, known)) - 1]]
+        places = {names.index(label.text) + 1 if label.text in names else 0 for names in lists}
+        if places == {0}:
+            fix = f"{did_you_mean(label.text, lists[0])} Its labels there are {listing(lists[0])}.".lstrip()
+            raise ModelError(label.span, f"{param.name} has no entry {quote(label.text)}", fix)
+        if len(places) > 1:
+            raise ModelError(label.span, "this level has another place in each column", "Name the column too.")
+        known[label.array], positions[label.array.name] = np.array(min(places)), min(places)
+    return positions
 
 
 def entries(

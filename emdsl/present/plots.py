@@ -36,6 +36,7 @@ LINE_STYLES: dict[str, dict[str, Any]] = {
 WIDTH, TITLE_HEIGHT, CAPTION_LINE = 8.5, 0.3, 0.15  # inches
 LETTERS_ACROSS, CAPTION_LETTERS = 90, 140  # that fit in the width of the charts, and in a line of a caption
 MAX_TICKS = 40
+UNSIGNED = {"png": {"Software": None}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}  # for the same bytes
 KEYS_DOWN, MAX_KEYS = 15, 30  # in a legend
 
 
@@ -72,12 +73,12 @@ def _close_in_notebook(figure: Any, **formats: Any) -> None:
         pyplot.close(figure)
 
 
-def as_png(panel: Panel) -> bytes:
-    """Returns the picture without its title."""
+def as_image(panel: Panel, format: str = "png") -> bytes:
+    """Returns the picture without its title, as "png", "pdf" or "svg"."""
     with _drawing():
         figure = _matplotlib("matplotlib.figure").Figure((WIDTH, _height(panel)), layout="constrained")
         _draw_panel(panel, figure)
-        figure.savefig(image := io.BytesIO(), format="png", dpi=160, metadata={"Software": None})
+        figure.savefig(image := io.BytesIO(), format=format, dpi=160, metadata=UNSIGNED[format])
     return image.getvalue()
 
 

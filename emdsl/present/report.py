@@ -4,14 +4,14 @@ import base64
 from collections.abc import Mapping, Sequence
 
 from emdsl.present.charts import Panel
-from emdsl.present.plots import as_png
+from emdsl.present.plots import as_image
 from emdsl.typeset.blocks import Block
 from emdsl.typeset.document import Document
 from emdsl.typeset.formats import page
 
 
 def _picture(panel: Panel) -> str:
-    source, title = base64.b64encode(as_png(panel)).decode(), page.text(panel.title)
+    source, title = base64.b64encode(as_image(panel)).decode(), page.text(panel.title)
     return f'<h3>{title}</h3>\n<figure><img alt="{title}" src="data:image/png;base64,{source}"></figure>'
 
 

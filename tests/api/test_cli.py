@@ -98,7 +98,7 @@ def test_help_loads_no_heavy_library():
         "README.md",
         *(
             f"docs/{name}.md"
-            for name in ("tutorial", "survey", "analysis", "prediction", "groups", "series", "teaching")
+            for name in ("tutorial", "survey", "analysis", "means", "prediction", "groups", "series", "teaching")
         ),
     ],
 )

@@ -19,7 +19,7 @@ from emdsl.api.cli.group import Commands, debug_option
 from emdsl.api.cli.results import print_result, save_and_print, warn
 from emdsl.api.cli.terminal import check_output, emit, emit_rows, progress
 from emdsl.errors import UsageError, printable, quote
-from emdsl.files import read_text
+from emdsl.files import read_text, writing
 
 FORMATS = {".txt": "text", ".md": "markdown", ".tex": "latex", ".html": "html"}
 HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
@@ -229,6 +229,47 @@ def diagnose(saved: str, data: str, distal: tuple[str, ...], output: str | None,
         print_result(result, style)
     if result._panels and not output and style == "text":
         emit("\nFor the residual and quantile plots, add -o diagnosis.html.\n")
+
+
+@main.command()
+@click.argument("saved", metavar="FIT.json")
+@click.argument("data")
+@click.option("--by", metavar="COL,COL", multiple=True, callback=options.listed, help="Columns or classes to compare.")
+@options.at
+@click.option("--above", metavar="T,T", multiple=True, callback=options.listed, help="Give P(Y > T), not the mean.")
+@click.option("--contrasts", is_flag=True, help="The difference of every pair, with Tukey's adjustment.")
+@options.together(options.output("a picture (.png, .pdf or .svg), or the table,"), options.style, options.reading)
+def means(saved: str, data: str, output: str | None, style: str | None, **given: Any) -> None:
+    """Marginal means, their contrasts, and curves with bands."""
+    from emdsl.data.output.parts import Part
+    from emdsl.present.plots import UNSIGNED, as_image
+
+    check_output(output, saved, data=data)
+    if (kind := Path(output or "").suffix.lower()[1:]) not in ("", *UNSIGNED, "csv", "tsv", "gz", "xlsx", "parquet"):
+        raise UsageError("-o draws a .png, .pdf or .svg file, or writes the table as .csv, .tsv, .xlsx or .parquet")
+    source = _data(data, given)
+    result = emdsl.load_fit(saved).means(source, **given)
+    if output and kind in UNSIGNED:
+        image = as_image(result._panel(), kind)
+        with writing(output) as file:
+            file.write(image)
+    elif output:
+        emit_rows([Part(result.table())], output)
+    print_result(result, style or "text", result._warnings)
+
+
+@main.command()
+@click.argument("saved", metavar="FIT.json")
+@click.argument("data")
+@click.argument("expressions", metavar="[EXPR]...", nargs=-1)
+@options.together(options.style, options.reading)
+def test(saved: str, data: str, expressions: tuple[str, ...], style: str | None, **given: Any) -> None:
+    """Test each term, or a new quantity or hypothesis.
+
+    EXPR is a quantity, such as 'exp(b["arm=high"])'; or equations, such as 'b[1] = b[2], a = 0'.
+    """
+    result = emdsl.load_fit(saved).test(_data(data, given), *expressions)
+    print_result(result, style or "text", result._warnings)
 
 
 @main.command()

@@ -22,10 +22,11 @@ def pairs(context: click.Context, option: click.Parameter, values: tuple[str, ..
 
 
 def _lists(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, list[str]]:
-    return {
-        name: next(csv.reader([text.replace("\n", " ")], skipinitialspace=True))
-        for name, text in pairs(context, option, values).items()
-    }
+    return {name: listed(context, option, (text,)) for name, text in pairs(context, option, values).items()}
+
+
+def listed(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    return [item for text in values for item in next(csv.reader([text.replace("\n", " ")], skipinitialspace=True))]
 
 
 def _columns(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, list[str]]:
@@ -134,10 +135,13 @@ binding = together(
     click.option("--weights", metavar="COL", help="A column of row counts."),
     click.option("--drop-incomplete", is_flag=True, help="Leave out the rows that lack a covariate."),
 )
-printing = together(
-    click.option("--format", "style", type=click.Choice(["text", "markdown", "latex", "csv"]), help="Of the tables."),
-    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+at = assignments(
+    "--at", metavar="COL=A,B", callback=_lists, help="The values of a column in --by, or those to give another."
 )
+style = click.option(
+    "--format", "style", type=click.Choice(["text", "markdown", "latex", "csv"]), help="Of the tables."
+)
+printing = together(style, click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."))
 reading = together(
     click.option("--sep", metavar="CHAR", help="The separator: one character, tab or space."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),

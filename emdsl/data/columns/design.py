@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
@@ -75,6 +76,20 @@ class Design:
         columns = [[name + suffix for suffix in self._suffixes(at)] for at, name in enumerate(self.factors)]
         products = (itertools.product(*(columns[factor] for factor in reversed(term))) for term in self.terms)
         return [":".join(reversed(product)) for product in itertools.chain(*products)]
+
+    def effects(self, term: Sequence[int]) -> np.ndarray:
+        """Returns the weights [effect, column] that give a term's effects, averaged over the labels that it meets."""
+        blocks, count = [], self.widths[self.terms.index(list(term))]
+        for other, width in zip(self.terms, self.widths):
+            rest = [self._levels(factor) for factor in (Counter(other) - Counter(term)).elements()]
+            blocks.append(np.zeros((count, width)))
+            if Counter(term) <= Counter(other) and all(rest):
+                sizes = [len(self._suffixes(factor)) for factor in other]
+                places = np.unravel_index(np.arange(width), sizes, "F")
+                mine = range(len(term)) if other == list(term) else list(map(other.index, term))
+                effect = np.ravel_multi_index([places[at] for at in mine], [sizes[at] for at in mine], order="F")
+                blocks[-1][effect, np.arange(width)] = 1 / math.prod(len(levels or ()) for levels in rest)
+        return np.hstack(blocks)
 
     def sources_of(self, term: Sequence[int]) -> list[int]:
         of_factors = [*([at] for at in range(len(self.sources))), *(f["sources"] for f in self.functions)]

@@ -77,9 +77,10 @@ class LatentFacts:
 
     def _rated_in(self, c: Class, axes: tuple[tuple[str, int], ...]) -> tuple[str, int] | None:
         """Returns the table of ratings and its axis, if a group's class is only rated, on as many levels."""
-        (rating, *others), size = self.model.observed, self.size(c.index.size)
-        is_rating = not rating.axis and rating.levels is not None and self.size(rating.levels) == size
-        if others or not is_rating or c.plates[-1].kind != "group":
+        if len(self.model.observed) != 1 or c.plates[-1].kind != "group":
+            return None
+        (rating,) = self.model.observed
+        if rating.axis or rating.levels is None or self.size(rating.levels) != self.size(c.index.size):
             return None
         for name, axis in axes:
             param = self.model.param(name)

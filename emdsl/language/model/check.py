@@ -57,8 +57,8 @@ def _checked(name: str, source: Source, overridden: tuple[tuple[str, str], ...],
     # A line may need what only the whole model shows: how its groups nest, or a later variable inside `previous`.
     foreseen: tuple[Variable, ...] = ()
     for _ in range(MAX_READINGS):
-        model, has_looked_ahead = _read(name, source, statements, settings, nesting, foreseen)
-        is_sure = not has_looked_ahead or [v.array for v in foreseen] == [v.array for v in model.variables]
+        model, scope = _read(name, source, statements, settings, nesting, foreseen)
+        is_sure = not scope.has_looked_ahead or [v.array for v in foreseen] == [v.array for v in model.variables]
         nesting, foreseen = nesting or stated_nesting(model), model.variables
         if is_sure and nesting == model.nesting:
             check_soundness(model)
@@ -72,6 +72,17 @@ def nested(model: Model, nesting: Nesting) -> Model:
     return model if nesting == model.nesting else check_model(model.name, model.source, model.settings, nesting)
 
 
+def scope_of(model: Model) -> Scope:
+    """Returns the names that hold at the end of a model, in which more expressions can be read."""
+    return _read(model.name, model.source, parse_model(model.source), model.settings, model.nesting, model.variables)[1]
+
+
+def ungrouped(model: Model) -> Model:
+    """Returns the model with each row as a group by itself. It must be no series."""
+    lines = (replace(line, per=()) if isinstance(line, tree.Variable) else line for line in parse_model(model.source))
+    return _read(model.name, model.source, tuple(lines), model.settings, (), ())[0]
+
+
 def _read(
     name: str,
     source: Source,
@@ -79,8 +90,7 @@ def _read(
     settings: Mapping[str, str],
     nesting: Nesting,
     foreseen: tuple[Variable, ...],
-) -> tuple[Model, bool]:
-    """Returns the model, and whether a line has looked ahead."""
+) -> tuple[Model, Scope]:
     columns = (
         [column.text for column in line.per] for line in statements if isinstance(line, tree.Variable) and line.per
     )
@@ -103,8 +113,13 @@ def _read(
         tuple(scope.params.values()),
         tuple(scope.variables.values()),
         tuple(checker.derived),
+        tuple(scope.labels),
     )
-    return model, scope.has_looked_ahead
+    laws = [*(variable.law for variable in model.variables), *(param.prior for param in model.params)]
+    used = {ref.array for law in laws if law for ref in law.inputs}
+    for label in (label for label in model.labels if label.array in used):
+        raise ModelError(label.span, "a label can stand in a derived quantity, but not in a law", "Give its number.")
+    return model, scope
 
 
 def _as_set(text: str, statements: Sequence[tree.Statement], settings: Mapping[str, str]) -> str:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import sympy
@@ -14,11 +15,12 @@ from emdsl.algebra.functions import Bracket, Log
 from emdsl.algebra.identities import guarded_count, sign
 from emdsl.algebra.indices import arrays, children, free, holds, refs, rename, replaced, total
 from emdsl.algebra.polynomials import total_degree
-from emdsl.algebra.symbols import ROW, Array, Index, remembered
+from emdsl.algebra.symbols import ROW, Array, Index, remembered, size_symbol
 from emdsl.errors import ModelError, Span, did_you_mean, plural
 from emdsl.language.laws import Tensor, index_over
 from emdsl.language.model import limits
 from emdsl.language.model.functions import FUNCTIONS, Call, check_not_estimated
+from emdsl.language.model.ir import Label
 from emdsl.language.model.scope import Scope
 from emdsl.language.model.shapes import align, shape_words
 from emdsl.language.syntax import tree
@@ -193,8 +195,22 @@ def _indexed(node: tree.Indexed, scope: Scope) -> Tensor:
     if len(node.indices) > len(base.axes):
         given = plural(len(node.indices), "index", "indices")
         raise ModelError(node.span, f"{name} is {shape_words(base, scope)}, but has {given} here")
-    positions = [position_in(index, axis.size, name, scope) for index, axis in zip(node.indices, base.axes)]
-    return Tensor(rename(base.body, dict(zip(base.axes, positions))), base.axes[len(positions) :])
+    body = base.body
+    for index, axis in zip(node.indices, base.axes):
+        is_label = isinstance(index, tree.Name) and index.span.text.endswith('"')
+        position = _label(index, body, axis, scope) if is_label else position_in(index, axis.size, name, scope)
+        body = rename(body, {axis: position})
+    return Tensor(body, base.axes[len(node.indices) :])
+
+
+def _label(node: Any, body: Expr, axis: Index, scope: Scope) -> Expr:
+    """Returns the position of a label along this axis of the first parameter that has it."""
+    entry = next((ref for ref in refs(body) if ref.array.role == "param" and axis in ref.indices), None)
+    if entry is None:
+        raise ModelError(node.span, "only the entries of parameters have labels", "Give its number instead.")
+    position = size_symbol(f"label {len(scope.labels) + 1}")
+    scope.labels.append(Label(node.text, rename(entry, {axis: position}), entry.indices.index(axis), node.span))
+    return position
 
 
 def position_in(node: tree.Node, length: Expr, name: str, scope: Scope) -> Expr:

@@ -73,6 +73,20 @@ class Derived:
         return Parameter(Array(self.name, "param"), self.value.shape, domain, None, None, self.span)
 
 
+@dataclass(frozen=True)
+class Label:
+    """A quoted index, as in b["wool=B"]. The data set its position, as they set a size."""
+
+    text: str
+    entry: Ref  # of the parameter
+    axis: int
+    span: Span
+
+    @property
+    def array(self) -> Array:
+        return self.entry.indices[self.axis].array
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     name: str
@@ -85,6 +99,7 @@ class Model:
     params: tuple[Parameter, ...]
     variables: tuple[Variable, ...]
     derived: tuple[Derived, ...]
+    labels: tuple[Label, ...]
     is_taken_as_joint: bool = False  # though its groups are nested, so that Laplace's method integrates them
 
     @property
@@ -186,7 +201,7 @@ class Model:
         """Whether the log joint is no quadratic in the states and the rows' real latents beside them."""
         moving = [state.array for state in self.evolving]
         of_rows = [v.array for v in self.latents if v.unit == ROW and not v.states and v.array.low == -math.inf]
-        for variable in self.variables:
+        for variable in (variable for variable in self.variables if variable.kind != "data"):
             if variable.law and not {variable.array, *variable.parents}.isdisjoint(moving):
                 moving += [array for array in of_rows if array in (variable.array, *variable.parents)]
                 densities = (law.log_density(variable.draw) for law in variable.branches if not isinstance(law, Point))
@@ -301,8 +316,9 @@ class Model:
         return next((int(evaluate(other, self.consts)) for other in same if not arrays(other, "size")), None)
 
     def known(self, sizes: Mapping[str, int]) -> dict[Array, np.ndarray]:
-        """Returns the consts, and the free sizes as the data have set them."""
-        return {**self.consts, **{size: np.array(sizes[size.name]) for size in self.free_sizes}}
+        """Returns the consts, and the free sizes and the labels' positions as the data have set them."""
+        placed = [label.array for label in self.labels if label.array.name in sizes]
+        return {**self.consts, **{size: np.array(sizes[size.name]) for size in (*self.free_sizes, *placed)}}
 
     def param(self, name: str) -> Parameter:
         return self._params[name]

@@ -14,7 +14,7 @@ from emdsl.algebra.indices import free, refs
 from emdsl.algebra.symbols import Array, Index, size_symbol
 from emdsl.errors import ModelError, Span, did_you_mean
 from emdsl.language.laws import Distribution, Tensor
-from emdsl.language.model.ir import Parameter
+from emdsl.language.model.ir import Label, Parameter
 from emdsl.language.model.variables import Variable
 from emdsl.language.syntax import tree
 
@@ -42,6 +42,7 @@ class Scope:
         self.equal_sizes: list[tuple[Expr, Expr, Span]] = []
         self.variables: dict[Array, Variable] = {}
         self.params: dict[Array, Parameter] = {}
+        self.labels: list[Label] = []
         self.given: dict[Expr, Expr] = {}  # the values of classes, inside a branch of Cases
         self.is_in_cdf = False
         self._placeholders = itertools.count()

@@ -37,10 +37,15 @@ def parse_expression(source: Source) -> tree.Node:
     return _parse(source, "expression")
 
 
+def parse_hypothesis(source: Source) -> tuple[tuple[tree.Node, ...], ...]:
+    """Returns the sides of each equation. An expression is an equation with one side."""
+    return _parse(source, "hypothesis")
+
+
 @cache
 def _parser() -> lark.Lark:
     grammar = (shipped("grammars") / "emdsl.lark").read_text("utf-8")
-    return lark.Lark(grammar, parser="lalr", lexer="basic", start=["model", "expression"])
+    return lark.Lark(grammar, parser="lalr", lexer="basic", start=["model", "expression", "hypothesis"])
 
 
 def _parse(source: Source, start: str) -> Any:
@@ -140,7 +145,7 @@ class _Builder(lark.Transformer):
     def _all(self, *children: Any) -> tuple[Any, ...]:
         return children
 
-    model = grouping = axes = formals = columns = run = _all
+    model = grouping = axes = formals = columns = run = hypothesis = sides = _all
     const, param, let = staticmethod(tree.Const), staticmethod(tree.Param), staticmethod(tree.Let)
     axis, argument = staticmethod(tree.Axis), staticmethod(tree.Argument)
 
