@@ -68,8 +68,10 @@ def completed(posterior: Posterior, rng: Rng) -> Arrays:
     drawn |= {variable.name: _true_values(posterior, known, variable, rows, rng) for variable in model.censored}
     for variable in model.observed:
         has_no_law = lacks_covariates(model, rows, variable) | is_unexplained & bool(variable.lagged)
-        is_left = has_no_law & np.isnan(posterior.rows[variable.name])
-        drawn[variable.name] = np.where(is_left, np.nan, drawn[variable.name])
+        is_hidden = np.isnan(cells := posterior.rows[variable.name])
+        if variable.censoring:
+            is_hidden = is_hidden | windows_in(posterior, variable).is_censored.reshape(cells.shape)
+        drawn[variable.name] = np.where(has_no_law & is_hidden, np.nan, drawn[variable.name])
     return drawn
 
 

@@ -134,6 +134,8 @@ def true_mean(posterior: Posterior, variable: Variable) -> np.ndarray:
     """Returns the mean of a variable's true value given all that was recorded: the value, unless it is censored."""
     assert variable.law
     windows = windows_in(posterior, variable)
+    if not variable.censoring:
+        return windows.low
 
     def mean_within(law: Law, values: Values, at: Positions) -> np.ndarray:
         return law.mean_within(windows.low.ravel()[at[CELL] - 1], windows.high.ravel()[at[CELL] - 1], values, at)
@@ -142,4 +144,4 @@ def true_mean(posterior: Posterior, variable: Variable) -> np.ndarray:
         posterior.expect(law, variable.axis, mean_within, where=condition, wanted=windows.is_censored)
         for law, condition in branches(variable.law)
     )
-    return np.where(windows.is_censored, sum(means), windows.low) if variable.censoring else windows.low
+    return np.where(windows.is_censored, np.where(has_its_past(posterior, variable), sum(means), np.nan), windows.low)

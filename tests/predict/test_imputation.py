@@ -159,3 +159,13 @@ def test_a_step_that_lacks_a_covariate_gets_no_mean_and_no_draw(lines, empty):
     columns = fit.predict(table, fitted=True)
     assert np.flatnonzero(np.isnan(columns["y_mean"])).tolist() == empty and np.isnan(columns["y_upper"][[4, 9]]).all()
     assert np.isnan(fit.impute(table, 1)["y"][[4, 9]]).all()
+
+
+def test_a_censored_value_that_opens_an_autoregression_gets_no_mean_and_no_draw():
+    table = {"y": [0, 1, 0, 2, 1, 0, 3, 1, 0.5]}
+    model = parsed("param a : real\nparam r : real\nobserved y ~ Censored(Normal(a + r * previous(y), sd=1), lower=0)")
+    fit = model.fit(table, se=True)
+    assert np.isnan(fit.predict(table)["y_expected"]).tolist() == [True] + [False] * 8
+    with pytest.warns(UserWarning, match="1 cell of y could not be drawn"):
+        first, _, third, *_ = fit.impute(table, 1)["y"]
+    assert first == 0 and third < 0
