@@ -25,7 +25,8 @@ from emdsl.predict.recall import recalled_rows
 from emdsl.rows.blocks import Arrays, Block, blocks_of
 from emdsl.rows.handling import end_to_end
 
-HELD = 4_000_000  # slopes at a time
+HELD = 1_500_000  # slopes at a time
+MANY_PARAMETERS, MOST_SLOPES = 100, 10_000_000  # each parameter takes two passes
 NO_COVARIANCE = "a fit of so many parameters is saved without their covariance, so the means have no standard errors."
 FROM_PATHS = "a forecast whose mean comes from drawn paths has no standard error, and takes the parameters as known."
 RECALLED = (
@@ -36,27 +37,34 @@ RECALLED = (
 
 def with_errors(fitted: FittedModel, rows: Block, columns: Arrays, remarks: list[str]) -> Iterator[Named]:
     """Yields the columns, with an error and an interval after each mean, and with wider intervals for forecasts."""
-    if not len(fitted.record.vcov):
-        remarks += [NO_COVARIANCE] * bool(fitted.record.se)
-        yield from columns.items()
-        return
-    probes = Probes(fitted)
-    size = HELD // (1 + len(probes.root)) // max(1, sum("_mean" in name for name in columns))
-    errors = end_to_end([dict(_of_block(probes, block, remarks)) for block in blocks_of(rows, max(size, 1))])
-    remarks += [RECALLED] * bool(recalled_rows(rows).any())
+    errors = _errors(fitted, rows, remarks) if fitted.record.se else {}
     columns = dict(columns)
     for name, mean in columns.items():
         yield name, mean
         if name not in errors:
             continue
         se, lower, upper, reach, low, high, is_whole = np.where(np.isfinite(mean), errors[name], np.nan)
-        remarks += [FROM_PATHS] * bool(fitted.model.looked_back_at and (np.isfinite(mean) & np.isnan(se)).any())
+        is_drawn = np.isfinite(mean) & np.isnan(se) & ~np.isnan(low)
+        remarks += [FROM_PATHS] * bool(fitted.model.looked_back_at and is_drawn.any())
         yield from ((f"{name}_se", se), (f"{name}_lower", lower), (f"{name}_upper", upper))
         for side, key in ((-1, name.removesuffix("mean") + "lower"), (1, name.removesuffix("mean") + "upper")):
             if key in columns:
                 end = (mean + side * np.hypot(columns[key] - mean, reach)).clip(low, high)
                 is_wider = side * (columns[key] - mean) >= 0  # a rare count has both its ends below its mean
                 columns[key] = np.where(is_wider & ~np.isnan(end), np.where(is_whole, end.round(), end), columns[key])
+
+
+def _errors(fitted: FittedModel, rows: Block, remarks: list[str]) -> Arrays:
+    count, width = len(fitted.record.vcov), sum(variable.width(fitted.known) for variable in fitted.model.observed)
+    if not count or count > MANY_PARAMETERS and count * width * len(rows) > MOST_SLOPES:
+        advice = f"Predict up to {MOST_SLOPES // max(1, count * width):,} rows at a time."
+        remarks.append(
+            f"with so many parameters, the means' errors are left empty. {advice}" if count else NO_COVARIANCE
+        )
+        return dict.fromkeys(_means(next(blocks_of(rows, 1)), fitted), np.full((7, 1), np.nan))
+    remarks += [RECALLED] * bool(recalled_rows(rows).any())
+    probes, blocks = Probes(fitted), blocks_of(rows, max(1, HELD // count // width))
+    return end_to_end([dict(_of_block(probes, block, remarks)) for block in blocks])
 
 
 def _means(rows: Block, fitted: FittedModel) -> Arrays:

@@ -29,6 +29,10 @@ def test_a_poisson_regression_is_glms_from_a_saved_fit_and_in_blocks(tmp_path, m
     table = emdsl.load_fit(tmp_path / "fit.json").predict(data, fitted=True)
     assert [table[f"breaks_mean_{key}"][0] for key in FIGURES] == pytest.approx([2.224994, 40.40127, 49.13701], 1e-3)
     assert table["breaks_mean_se"] == pytest.approx(np.sqrt(table["breaks_mean"] / 9), 1e-3)
+    monkeypatch.setattr(mean_errors, "MANY_PARAMETERS", 5)
+    monkeypatch.setattr(mean_errors, "MOST_SLOPES", 300)
+    with pytest.warns(UserWarning, match="Predict up to 50 rows at a time"):
+        assert np.isnan(emdsl.load_fit(tmp_path / "fit.json").predict(data, fitted=True)["breaks_mean_se"]).all()
     assert "breaks_mean_se" not in model.fit(data).predict(data, fitted=True)
 
 
