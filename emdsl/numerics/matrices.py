@@ -5,7 +5,8 @@ from contextlib import suppress
 import numpy as np
 
 LARGE = 300  # rows of a matrix, from which its eigenvectors cost too much
-SMALL, MANY = 8, 200  # the rows of each matrix, and the matrices in a stack
+SMALL = 8  # rows of each matrix
+MANY = 200  # matrices in a stack
 RIDGE = 1e-12  # above the rounding of a Cholesky factor, if the diagonal is one
 UNDETERMINED = 1e-13  # an eigenvalue of such a matrix that is mere rounding
 
