@@ -59,7 +59,7 @@ class Compiler:
         try:
             return self.given(())
         except ModelError:
-            if not self.model.is_crossed:
+            if not self.model.is_crossed or one_in_another(self.model.nesting) == self.model.nesting:
                 raise
         return self.nested(one_in_another(self.model.nesting)).usual
 
