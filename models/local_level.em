@@ -1,5 +1,5 @@
-# A level that wanders, seen with noise. Set the first level's spread well above the size of the data.
-const spread = 1000
+# A level that wanders, seen with noise. Nothing is known of where it begins.
+const spread = inf
 param q : positive
 param r : positive
 

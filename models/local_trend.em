@@ -1,5 +1,5 @@
-# A level and its slope both wander. Set their first spread well above the size of the data.
-const spread = 1000
+# A level and its slope both wander. Nothing is known of where they begin.
+const spread = inf
 param q_level : positive
 param q_slope : positive
 param r       : positive

@@ -57,6 +57,11 @@ def from_row(back: int) -> Expr:
     return LATER if back == 1 else Exceeds(STEP, back)
 
 
+def up_to_row(count: int) -> Expr:
+    """Returns the condition that a row is among so many first ones."""
+    return FIRST if count == 1 else Exceeds(count + 1, STEP)
+
+
 def is_place(test: Expr) -> bool:
     """Whether a condition is on a row's place in its series."""
-    return test in (FIRST, LATER) or isinstance(test, Exceeds) and test.args[0] == STEP
+    return test in (FIRST, LATER) or isinstance(test, Exceeds) and STEP in test.args

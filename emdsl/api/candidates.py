@@ -85,7 +85,8 @@ class Candidates:
         """Screens many fits of several models over one whole-number const, unless the user has said how to search."""
         settings, models = self.options.settings, list(dict.fromkeys(cell.base for cell in self.grid))
         _, *consts = self.grid[0].choice  # the first is the model's name
-        is_default = settings.accelerate and not (settings.restarts or self.options.init)
+        has_flat = any(model._ir.flat for model in models)  # whose likelihoods do not compare as they stand
+        is_default = settings.accelerate and not (settings.restarts or self.options.init or has_flat)
         if not (is_default and len(models) > 1 and len(self.grid) > MOST_UNSCREENED and len(consts) == 1):
             return
         counts = {at: value for at, cell in enumerate(self.grid) if isinstance(value := cell.choice[consts[0]], int)}

@@ -2,8 +2,10 @@
 
 import glob
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +19,7 @@ from emdsl.data.binding import Bound
 from emdsl.data.output.columns import Columns
 from emdsl.data.output.parts import Part, as_columns
 from emdsl.data.sources.opening import Input, open_table
-from emdsl.errors import UsageError, printable
+from emdsl.errors import DataError, UsageError, printable
 from emdsl.files import check_no_input, read_text, write_text
 from emdsl.fit.record import ErrorMethod, Integration, Record
 from emdsl.predict.fitted_model import FittedModel
@@ -246,12 +248,21 @@ class Fit(Summarised):
 
     def sample(self, n: int | None = None, *, data: Any = None, seed: int = 0, latents: bool = False) -> Columns:
         """Draws rows from the fit. Covariates and groups come from `data`. `latents` adds the latents' columns."""
-        from emdsl.predict.simulation import scenario_of_fit, simulated
+        from emdsl.predict.simulation import scenario_of_fit, simulated, with_flat_values
 
         model = self._compiler.model
         scenario = scenario_of_fit(model, self._record, data)
-        warn_if_unused(data, scenario.given)
+        if model.flat and (rows := self._rows_with_outcomes(data)):
+            scenario = with_flat_values(scenario, self._fitted, rows)
+        else:
+            warn_if_unused(data, scenario.given)
         return simulated(model, scenario, n, seed, latents)[0]
+
+    def _rows_with_outcomes(self, data: Any) -> Block | None:
+        """Returns the rows of `data` if it has outcomes, and else those that were fitted, unless the fit was saved."""
+        with suppress(DataError):
+            return self._rows(data, sys.maxsize)
+        return self._rows(None, sys.maxsize)
 
     def _panels(
         self, data: Any, shape: tuple[int, int] | None, truth: Mapping[str, Any] | None = None

@@ -25,7 +25,7 @@ from emdsl.infer import diagnosis, uncertainty
 from emdsl.infer.bootstrap import MAX_REPLICATES, replicates
 from emdsl.infer.correction import corrected
 from emdsl.infer.edges import Kind
-from emdsl.infer.first_state import about_first_states
+from emdsl.infer.first_state import about_first_states, check_solved, check_states
 from emdsl.infer.information import Errors, standard_errors
 from emdsl.infer.recording import record_of
 from emdsl.infer.sandwich import Sampling
@@ -116,6 +116,7 @@ class Fitting:
         self.compiler, self.bound, self.options = compiler, bound, options
         compiled, began = compiler.given(bound.tally.missing), time.monotonic()
         model, as_read = compiler.model, problem_for(compiled, bound, options)
+        check_states(compiled.model, as_read)
         self._maximise(compiled, as_read, Centring.of(model, bound, as_read.program, options.settings.accelerate))
         # The table's own origins show better which of its estimates are infinite, or not identified.
         is_irregular = self.verdict.freedom.spare or any(edge.kind is Kind.RUNAWAY for edge in self.verdict.edges)
@@ -141,10 +142,15 @@ class Fitting:
             settings = replace(settings, screened=settings.screened and centring.centred(settings.screened))
         try:
             self.maximum = fit(problem, settings)
+        except FitError:
+            check_solved(compiled.model, problem)
+            raise
         except AllCollapsed as failure:
+            check_solved(compiled.model, problem)
             error = diagnosis.collapsed(self.compiler.model, problem.program, bound, failure)
             raise (FitError(f"{error}\n{centring.advice}") if centring.advice else error) from None
         self.problem = self.maximum.problem
+        check_solved(compiled.model, self.problem, self.maximum.run.point.params)
         try:
             verdict = judge(self.problem, self.maximum)
         except KeyboardInterrupt:

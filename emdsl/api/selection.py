@@ -20,6 +20,8 @@ from emdsl.errors import DataError, FitError, UsageError, listing, quote
 from emdsl.fit.record import plain
 from emdsl.infer.comparison import selection
 from emdsl.infer.comparison.criteria import criteria
+from emdsl.infer.comparison.openings import about_flat_once, differ_in_flat_states, score_after_openings
+from emdsl.infer.comparison.side import Side
 from emdsl.language.model.ties import LOOK_AS_FAR
 from emdsl.present import plots
 from emdsl.typeset.document import Document, Summarised
@@ -39,9 +41,10 @@ MAY_BE_CONSTS = ("backend", *READING[2:], *CELLS, *JUDGING[1:])  # a const of th
 class Selection(Summarised):
     """Made by `select`. `best` holds the consts with the lowest BIC, `fit` is that fit, and `fits` are all."""
 
-    def __init__(self, rows: dict[int, selection.Row], fits: dict[int, Fit], best: int) -> None:
-        """Rows and fits go by their places in the grid. A failed fit has only a row."""
+    def __init__(self, rows: dict[int, selection.Row], fits: dict[int, Fit], best: int, said: list[str]) -> None:
+        """Rows and fits go by their places in the grid. A failed fit has only a row. `said` has notes on the scores."""
         self._rows, self._best = [rows[number] for number in sorted(rows)], rows[best]
+        self._said = said
         self._fits = [fits.get(number) for number in sorted(rows)]
         self.best: Choice = rows[best]["consts"]
         self.fit: Fit = fits[best]
@@ -52,7 +55,8 @@ class Selection(Summarised):
         fits = [row["consts"] | result | row for row, result in zip(self._rows, results)]
         for fit in fits:
             fit.pop("selection", None)
-        return plain({"best": self.best, "notes": list(selection.notes(self._rows, self._best)), "fits": fits})
+        notes = [*self._said, *selection.notes(self._rows, self._best)]
+        return plain({"best": self.best, "notes": notes, "fits": fits})
 
     def table(self) -> Columns:
         keys = dict.fromkeys(key for row in self._rows for key in row if key not in ("consts", "warnings", "error"))
@@ -64,7 +68,7 @@ class Selection(Summarised):
         return plots.as_figure([criteria(self._rows)])
 
     def summary(self) -> Document:
-        return selection.summary(self.fit._record, self._rows, self._best)
+        return selection.summary(self.fit._record, self._rows, self._best, self._said)
 
 
 def selected(
@@ -139,13 +143,26 @@ def _fitted(grid: list[Cell], data: Any, lrt: int, given: dict[str, Any]) -> Sel
     rows = [candidates.rows[number] for number in numbers]
     if not searched:
         raise FitError(f"no value gave a fit: {rows[0]['error']}")
+    said = _scored_alike(candidates, data)
     best = min(sorted(searched), key=lambda number: candidates.rows[number]["bic"])
     chosen = searched[best]
     record = chosen.with_errors(wanted)
     fits = {number: candidates.fit(number) for number in numbers if "bic" in candidates.rows[number]}
     interrupted = any(fitting.interrupted for fitting in searched.values())
     fits[best] = Fit(chosen.compiler, replace(record, selection=rows), chosen.bound, interrupted)
-    return Selection(candidates.rows, fits, best)
+    return Selection(candidates.rows, fits, best, said)
+
+
+def _scored_alike(candidates: Candidates, data: Any) -> list[str]:
+    """Scores fits with different numbers of flat states on the same rows, and returns any notes on that."""
+    fits = {number: candidates.fit(number)._fitted for number, row in candidates.rows.items() if "bic" in row}
+    said = about_flat_once(list(fits.values()))
+    if differ_in_flat_states(list(fits.values())):
+        sides = {number: Side(fitted.model.name, fitted, data) for number, fitted in fits.items()}
+        said.append(score_after_openings(list(sides.values())))
+        for number, side in sides.items():
+            candidates.rows[number] |= selection.figures(side.record)
+    return said
 
 
 def _subject(bound: Bound) -> str:

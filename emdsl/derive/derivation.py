@@ -61,7 +61,7 @@ def derive(model: Model, missing: Collection[str]) -> Derivation:
     inseparable = [param for param in model.params if param.array in expected.inseparable]
     score = tuple(_slope(p, prior_terms if p in inseparable else [*expected.q, *prior_terms]) for p in model.params)
     rest = tuple(_slope(param, expected.on_rows) for param in inseparable)
-    updates, each = maximise(model, expected, prior_terms), marginals(model, joint, e_step)
+    updates, each = maximise(model, expected, prior_terms, joint.in_equations), marginals(model, joint, e_step)
     return Derivation(model, frozenset(missing), joint, e_step, expected, Add(*priors), updates, score, rest, each)
 
 

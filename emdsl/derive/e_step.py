@@ -145,7 +145,8 @@ def eliminated(model: Model, joint: Joint, names: Names, shares_nodes: bool = Tr
 def _is_too_wide(model: Model, unknown: Continuous) -> bool:
     entries = model.known_size(unknown.axis.size) if unknown.axis else 1
     if unknown.variable.is_once and unknown.is_real:
-        return entries is None or entries > MOST_ONCE or bool(unknown.axes[1:])
+        is_flat = bool(unknown.variable.flat_rows)  # nodes are first laid by a latent's own law
+        return is_flat or entries is None or entries > MOST_ONCE or bool(unknown.axes[1:])
     # Labels that meet in a row, as teams do, are usually many. Those of one column may be the two arms of a trial.
     are_paired = sum(1 + bool(column.axis) for column in set(model.labelled_by(unknown.variable))) > 1
     return bool(unknown.axes[1:]) or unknown.is_long and (entries > MAX_INTEGRATED if entries else are_paired)

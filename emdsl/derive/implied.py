@@ -23,6 +23,7 @@ from emdsl.language.laws import (
     Density,
     Law,
     MvNormal,
+    Noiseless,
     Point,
     Tensor,
 )
@@ -157,6 +158,8 @@ def _moments(law: Law, axes: tuple[Index, ...]) -> tuple[Expr, Expr]:
     if isinstance(law, MvNormal):
         formal, matrix = law.arguments[1][0], law.arguments[1][1].at(*axes)
         return law["mean"].at(axes[0]), tidy(Inverse(matrix, *axes, *axes)) if formal.name == "precision" else matrix
+    if isinstance(law, Noiseless):
+        return law.centre.at(*axes[:1]), law.variance.at(*axes) * (1 if law.variance.axes or not axes else Delta(*axes))
     if isinstance(law, Point) and not arrays(law["v"].body, "latent"):
         return law["v"].body, S.Zero
     if not isinstance(law, Density):

@@ -9,6 +9,7 @@ from sympy import Expr, Mul, S
 from emdsl.algebra.calculus import degree
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import (
+    arrays,
     free,
     holds,
     refs,
@@ -20,7 +21,7 @@ from emdsl.algebra.nodes import Binder, Pick
 from emdsl.algebra.plates import Plates, unit_of
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.derive.shapes import Shape
-from emdsl.language.laws import Cases, Law, Point
+from emdsl.language.laws import Cases, Law, Point, multiplier_of
 from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
 
@@ -157,6 +158,12 @@ class Joint:
     @property
     def hidden(self) -> list[Variable]:
         return list(dict.fromkeys(unknown.variable for unknown in self.unknowns))
+
+    @property
+    def in_equations(self) -> list[Array]:
+        """The parameters of equations that have no noise. The complete data would leave them no freedom."""
+        bodies = (term.body for term in self.terms if holds(term.body, multiplier_of(term.owner.array)))
+        return list(dict.fromkeys(array for body in bodies for array in arrays(body, "param")))
 
     @property
     def true_values(self) -> dict[str, TrueValue]:

@@ -7,7 +7,7 @@ A parameter that no rule fits would go to Newton's method. The order is pi, b, a
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -22,7 +22,7 @@ from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive import rules
 from emdsl.derive.statistics import Expectation, Summand
-from emdsl.derive.updates import DIRECTIONS, Derivatives, Formula, Newton, NoFormula, Redundant, Root, Update
+from emdsl.derive.updates import DIRECTIONS, Ascent, Derivatives, Formula, Newton, NoFormula, Redundant, Root, Update
 from emdsl.errors import ModelError
 from emdsl.language.domains import Covariance, Domain, Interval, Orthogonal, Simplex, UnitDeterminant, UnitProduct
 from emdsl.language.model import limits
@@ -42,7 +42,9 @@ RULES: dict[type[Domain], Rule] = {
 }
 
 
-def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) -> tuple[Update, ...]:
+def maximise(
+    model: Model, expectation: Expectation, priors: Sequence[Summand], in_equations: Sequence[Array]
+) -> tuple[Update, ...]:
     params = [param for param in model.params if param.array not in expectation.inseparable]
     q = [*expectation.q, *priors]
     targets: Targets = {}
@@ -67,10 +69,26 @@ def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) 
         updates = _with_numeric(model, block, reasons[block[0]], updates, q)
 
     updates = _in_order(model, updates, intercepts)
-    for block in _connected(expectation.inseparable, [*expectation.on_rows, *priors]):
+    return (*redundant, *updates, *_on_rows(model, expectation, priors, in_equations))
+
+
+def _on_rows(
+    model: Model, expectation: Expectation, priors: Sequence[Summand], in_equations: Sequence[Array]
+) -> Iterator[Update]:
+    """Yields the updates that sweep the rows. One that climbs the likelihood comes last, as it leaves Q behind."""
+    q, climbing = [*expectation.on_rows, *priors], list[Array]()
+    for block in _connected(expectation.inseparable, q):
+        if set(block) & set(in_equations):
+            climbing += block
+            continue
         reason = "the unknowns do not separate from the data, so no statistics sum up the rows"
-        updates.append(_system(model, block, priors, reason, expectation.on_rows))
-    return (*redundant, *updates)
+        yield _system(model, block, priors, reason, expectation.on_rows)
+    if params := [param for param in model.params if param.array in climbing]:
+        terms = Add(*(summand.value for summand in q if holds(summand.body, *climbing)))
+        entries, reason = tuple(param.entry for param in params), "an equation with no noise holds the parameters"
+        yield Ascent(
+            arrays=tuple(param.array for param in params), batch=(), terms=terms, entries=entries, reason=reason
+        )
 
 
 def _no_rule(domain: Domain, q: Sequence[Summand], target: Ref) -> Formula:

@@ -15,9 +15,9 @@ from emdsl.algebra import nodes
 from emdsl.algebra.arithmetic import DIGITS
 from emdsl.algebra.functions import LogAddExp, numerics_of
 from emdsl.algebra.indices import array_set, free, opened, rewrite, walk
-from emdsl.algebra.precision import room_for
+from emdsl.algebra.precision import mp, room_for
 from emdsl.algebra.stability import stable
-from emdsl.algebra.symbols import ROW, Index, independent
+from emdsl.algebra.symbols import ROW, independent
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.e_step import EStep
@@ -37,7 +37,8 @@ from emdsl.rows.blocks import Block
 
 MAX_WORK = 60_000  # multiplications in mpmath, which take about 0.2 s
 FUNCTION_WORK = 10  # multiplications that take as long as a log
-ONE, OTHER = Index("#one", 1), Index("#other", 1)  # the axes of a number as a matrix
+HUGE, SPARE_DIGITS = 1e50, 220  # the variance that stands for a flat one, as its inverse does for zero
+RIDGE = 1e-14  # of a singular variance's diagonal, so that its rounding leaves it positive
 
 
 def logliks(
@@ -113,31 +114,36 @@ class _Reader(Reading):
             self.solve(operation)
 
     def _filter(self, step: Kalman) -> None:
-        """Runs the Kalman filter row by row, as in a textbook."""
-        arithmetic, axes = self.interpreter.arithmetic, step.axes or (ONE, OTHER)
-        tables = [
-            self.interpreter.table(
-                given.ref, (*step.cases, ROW, axes[0], axes[1] if axes[1] in given.ref.indices else OTHER), {}
-            )
-            for given in step.inputs
-        ]
+        """Runs the Kalman filter row by row, as in a textbook, with digits to spare for variances of 0 and inf."""
+        numbers = self.interpreter.arithmetic.numbers
+        has_limits = step.is_singular or step.flat.value != 0
+        arithmetic, huge = (DIGITS, mp.mpf(HUGE)) if has_limits else (self.interpreter.arithmetic, 1)
+        tables = self.inputs_of(step)
         rows: list[dict[str, np.ndarray]] = []
         for at in np.ndindex(tables[0].shape[:-2]):
-            spread, mean, noise, transition, offset, information, shift = (table[at] for table in tables)
-            if not self.first[at[-1]]:
-                mean = transition @ rows[-1]["filtered"][:, None] + offset
-                spread = transition @ rows[-1]["filtered_variance"] @ transition.T + noise
-            precision = arithmetic.inverse(spread)
-            variance = arithmetic.inverse(precision + information)
-            filtered = variance @ (precision @ mean + shift)
-            distance = ((filtered - mean).T @ precision @ (filtered - mean))[0, 0]
-            evidence = (arithmetic.log_det(variance) - arithmetic.log_det(spread) - distance) / 2
+            spread, mean, noise, transition, offset, information, shift, loading, flat, tied = (
+                arithmetic.numbers(table[at]) for table in tables
+            )
+            with mp.extradps(SPARE_DIGITS * has_limits):
+                unit = np.eye(len(mean))
+                spread, noise = (matrix * (1 + unit * RIDGE * step.is_singular) for matrix in (spread, noise))
+                if not self.first[at[-1]]:
+                    mean = transition @ rows[-1]["filtered"][:, None] + offset
+                    spread = transition @ rows[-1]["filtered_variance"] @ transition.T + noise
+                spread = spread + (loading @ (flat * loading.T)) * huge + unit * has_limits / huge
+                precision = arithmetic.inverse(spread)
+                variance = arithmetic.inverse(precision + information + unit * tied * huge)
+                filtered = variance @ (precision @ mean + shift)
+                pull = (precision @ (filtered - mean))[:, 0]
+                constant = flat.sum() * math.log(HUGE * math.tau) + tied.sum() * math.log(HUGE / math.tau)
+                volume = (arithmetic.log_det(variance) - arithmetic.log_det(spread) + constant) / 2
+                evidence = volume - pull @ (filtered - mean)[:, 0] / 2
             moments = {"predicted": mean[:, 0], "predicted_variance": spread, "filtered_variance": variance}
-            rows.append({**moments, "filtered": filtered[:, 0], "evidence": evidence})
+            rows.append({**moments, "filtered": filtered[:, 0], "evidence": evidence, "volume": volume, "pull": pull})
         for name, ref in ((name, ref) for name, ref in step.results.items() if name in rows[0]):
             table = np.array([row[name] for row in rows])
             table = table.reshape(*tables[0].shape[:-2], *(table.shape[1:] if step.axes else ()))
-            self.values[ref.array] = np.moveaxis(table, len(step.cases), -1)
+            self.values[ref.array] = numbers(np.moveaxis(table, len(step.cases), -1))
 
     def _forward(self, log_joint: np.ndarray, moves: np.ndarray) -> np.ndarray:
         """Returns each step's log-probability given those before, from logs [K, ..., n] and [K, K, ..., n or 1]."""

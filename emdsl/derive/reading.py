@@ -12,10 +12,11 @@ from emdsl.algebra.evaluate import Interpreter
 from emdsl.algebra.plates import FIRST, LATER, STEP
 from emdsl.algebra.symbols import ROW, TABLE, Array, Index, Ref
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.elimination.operations import Factorise, Link, Side, Substitute
+from emdsl.derive.elimination.operations import Factorise, Kalman, Link, Side, Substitute
 from emdsl.rows.blocks import Block
 
 WEIGHT = Array("#weight", "data", 0)
+ONE, OTHER = Index("#one", 1), Index("#other", 1)  # the axes of a number as a matrix
 
 
 class Reading:
@@ -55,6 +56,12 @@ class Reading:
         array = replace(node.array, name=f"#{node.array.name} by {node.indices[-1].of}")
         self.values[array] = self.values[node.array][..., self.starts[node.indices[-1]]]
         return array[node.indices]
+
+    def inputs_of(self, step: Kalman) -> list[np.ndarray]:
+        """Returns a filter's inputs as matrices [*cases, row, i, j]. They must have been worked out."""
+        (i, j), table = step.axes or (ONE, OTHER), self.interpreter.table
+        refs = (given.ref for given in step.inputs)
+        return [table(ref, (*step.cases, ROW, i, j if j in ref.indices else OTHER), {}) for ref in refs]
 
     def solve(self, operation: Factorise | Substitute) -> None:
         """Solves a sparse system as a full matrix. The operation's own definitions must have been worked out."""

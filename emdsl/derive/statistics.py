@@ -115,7 +115,7 @@ def is_data(expr: Expr) -> bool:
 
 def expectation(joint: Joint, e_step: EStep, names: Names) -> Expectation:
     expected = [part for term in joint.terms if arrays(term.body, "param") for part in _expected(term, e_step)]
-    inseparable: list[Array] = []
+    inseparable = joint.in_equations
 
     def is_param(expr: Expr) -> bool:
         return any(array not in inseparable for array in arrays(expr, "param"))

@@ -48,7 +48,7 @@ from emdsl.derive.joint import (
 from emdsl.derive.rotations import diagonalised
 from emdsl.derive.shapes import shape_of
 from emdsl.errors import ModelError, Span
-from emdsl.language.laws import Cases, Law, Markov, Point, Tensor, Truncated, index_over
+from emdsl.language.laws import Cases, Law, Markov, Noiseless, Point, Tensor, Truncated, index_over
 from emdsl.language.model import limits
 from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
@@ -95,6 +95,7 @@ class _Builder:
     def _declare(self, variable: Variable) -> None:
         assert variable.law
         _check_integrable(variable)
+        _check_equations(self.model, variable)
         if not variable.states:
             self.continuous.append(Continuous.of(self.model, variable))
             return
@@ -348,6 +349,13 @@ def _check_integrable(variable: Variable) -> None:
     if not variable.states and any(map(free, edges)):
         cause = f"the bounds of {variable.name} change from row to row, so it cannot be integrated out exactly"
         raise ModelError(variable.span, cause, "Use constants for the bounds.")
+
+
+def _check_equations(model: Model, variable: Variable) -> None:
+    for user in (variable, *model.children(variable)) if variable.kind == "observed" else ():
+        if user.has_branch(Noiseless):
+            cause = f"{user.name} has no noise of its own, so the missing cells of {variable.name} cannot be integrated"
+            raise ModelError(user.span, cause, f"Fill in those cells, or make {variable.name} a state.")
 
 
 def _without_needless_tests(terms: Iterable[Term], tests: list[Expr]) -> tuple[Term, ...]:

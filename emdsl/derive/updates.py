@@ -137,6 +137,11 @@ class Newton(System):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Ascent(System):
+    """Unknowns that take a Newton step on the likelihood itself (ECME). The terms have its slope at the old values."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Rotation(System):
     """One orthogonal matrix. The terms are minus the sum over its columns u_j of u_j' M_j u_j.
 

@@ -1,7 +1,7 @@
 """The Kalman filter and smoother, without a Python loop over the steps.
 
 Each recursion is a chain of maps, two of which make one of the same kind. So neighbours are joined in pairs, the chain
-of half the length is solved, and the steps between are filled in. Nothing divides by the noise, which may be nearly
+of half the length is solved, and the steps between are filled in. No variance of a state is inverted, as any may be
 zero. Arrays are [..., i, j, n].
 """
 
@@ -12,10 +12,19 @@ from functools import cached_property
 import numpy as np
 
 Maps = tuple[np.ndarray, ...]  # the last array is the value that a map gives if it comes first
+LOST = 1e-13  # the share of a variance below which what is left of it is rounding
+OPEN = 1e-10  # likewise of a precision, which has been summed over many rows
+MANY_ENTRIES = 5  # of a state, from which it pays to keep each row's matrix in one piece
+
+
+class Unreached(np.linalg.LinAlgError):
+    """An entry that is seen exactly has no noise of its own in some step, and so no density."""
 
 
 def product(*matrices: np.ndarray) -> np.ndarray:
     def pair(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if a.shape[-2] >= MANY_ENTRIES:
+            return matrixwise(np.matmul, a, b)
         return a * b if a.shape[-2] == 1 else np.einsum("...ijn,...jkn->...ikn", a, b)
 
     return functools.reduce(pair, matrices)
@@ -30,7 +39,8 @@ def congruent(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
 
 
 def matrixwise(function: Callable[..., np.ndarray], *matrices: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(np.moveaxis(function(*(np.moveaxis(matrix, -1, -3) for matrix in matrices)), -3, -1))
+    values = function(*(matrix.mT.swapaxes(-2, -3) for matrix in matrices)).swapaxes(-2, -3).mT
+    return values if values.shape[-3] >= MANY_ENTRIES else np.ascontiguousarray(values)
 
 
 def inverted(matrix: np.ndarray) -> np.ndarray:
@@ -47,8 +57,40 @@ def log_determinant(matrix: np.ndarray) -> np.ndarray:
     return matrixwise(lambda stacked: np.linalg.slogdet(stacked).logabsdet[..., None, None], matrix)
 
 
+def identity(matrix: np.ndarray) -> np.ndarray:
+    return np.eye(matrix.shape[-3])[..., None]
+
+
 def one_plus(matrix: np.ndarray) -> np.ndarray:
-    return matrix + np.eye(matrix.shape[-2])[..., None]
+    return matrix + identity(matrix)
+
+
+def diagonal_of(matrix: np.ndarray) -> np.ndarray:
+    return matrix.diagonal(0, -3, -2).mT[..., None, :]
+
+
+def root_of(covariance: np.ndarray) -> np.ndarray:
+    """Returns Cholesky's factor of [i, j, ...]. Unlike LAPACK, it lets an entry be certain, or be settled by others."""
+    left, root = np.array(covariance, float), np.zeros(covariance.shape)
+    for j in range(len(left)):
+        is_free = ~(left[j, j] <= LOST * np.abs(covariance[j, j]))
+        root[j:, j] = np.where(is_free, left[j:, j] / np.sqrt(np.where(is_free, left[j, j], 1)), 0)
+        left[j:, j:] -= root[j:, j, None] * root[j:, j]
+    return root
+
+
+def partly_inverted(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Inverts a precision in the entries that it determines. Also returns the pivots, which are infinite for others."""
+    work, pivots = np.array(matrix, order="C"), np.empty(diagonal_of(matrix).shape)
+    for j in (slice(at, at + 1) for at in range(matrix.shape[-2])):
+        pivot = pivots[..., j, :, :]
+        pivot[...] = np.where(work[..., j, j, :] <= OPEN * matrix[..., j, j, :], np.inf, work[..., j, j, :])
+        if matrix.shape[-2] > 1:
+            row, column = work[..., j, :, :] / pivot, work[..., j, :] / pivot
+            work -= work[..., j, :] * row
+            work[..., j, :, :], work[..., j, :] = row, -column
+        work[..., j, j, :] = 1 / pivot
+    return work, pivots
 
 
 def scanned(
@@ -72,7 +114,9 @@ def recurrence(slope: np.ndarray, offset: np.ndarray, act: Callable[..., np.ndar
     return scanned((slope, offset), lambda early, late: (product(late[0], early[0]), apply(early[1], late)), apply)
 
 
-def filtered_variances(transition: np.ndarray, noise: np.ndarray, information: np.ndarray) -> np.ndarray:
+def filtered_variances(
+    transition: np.ndarray, noise: np.ndarray, information: np.ndarray, loose: np.ndarray
+) -> np.ndarray:
     """Returns each state's variance given the rows so far, by joining stretches of rows in pairs.
 
     A stretch is three matrices: the slope of its last state on the state before it, what its rows say about
@@ -88,19 +132,26 @@ def filtered_variances(transition: np.ndarray, noise: np.ndarray, information: n
         says = congruent(flipped(early[0]), product(late[1], kept)) + early[1]
         return product(late[0], kept, early[0]), says, congruent(late[0], product(kept, early[2])) + late[2]
 
-    kept = inverted(one_plus(product(noise, information)))
-    says = congruent(flipped(transition), product(information, kept))
+    shrunk = inverted(product(noise, information) + loose * identity(noise))
+    says, kept = congruent(flipped(transition), product(information, shrunk)), loose * shrunk
     return scanned((product(kept, transition), says, product(kept, noise)), join, apply)
 
 
-def shifted(array: np.ndarray) -> np.ndarray:
+def shifted(array: np.ndarray, by: int = 1) -> np.ndarray:
     """Gives each row the entry of the row before. A first row multiplies that by zero."""
-    return np.roll(array, 1, -1)
+    return np.roll(array, by, -1)
+
+
+def of_steps(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return array[..., rows] if array.shape[-1] > 1 else array
 
 
 class Filter:
     """A state is `transition` times the one before, plus `offset`, plus noise. The rest of the log joint is
     shift' x - x' information x / 2 in a row's state x. Each column of `offset` and `shift` gives one of the means.
+
+    An entry that is not `loose` is seen to be zero, and has an information of one. The smoother is Durbin and
+    Koopman's.
     """
 
     def __init__(
@@ -110,39 +161,48 @@ class Filter:
         offset: np.ndarray,
         information: np.ndarray,
         shift: np.ndarray,
+        loose: np.ndarray,
     ) -> None:
-        self.transition, self.noise = transition, noise
-        self.filtered_variance = filtered_variances(transition, noise, information)
-        self.predicted_variance = congruent(transition, shifted(self.filtered_variance)) + noise
-        self.growth = one_plus(product(self.predicted_variance, information))
-        self.kept = inverted(self.growth)
+        self.transition, self.information = transition, information
+        self.filtered_variance = filtered_variances(transition, noise, information, loose)
+        self.carried = product(transition, shifted(self.filtered_variance))  # the covariance with the state before
+        self.predicted_variance = product(self.carried, flipped(transition)) + noise
+        self.growth = product(self.predicted_variance, information) + loose * identity(noise)
+        self.shrunk = inverted(self.growth)
+        self.kept = loose * self.shrunk
         innovation = product(self.kept, offset) + product(self.filtered_variance, shift)
         self.filtered = recurrence(product(self.kept, transition), innovation)
         self.predicted = product(transition, shifted(self.filtered)) + offset
-        # A state is known in the first row, and until it has had noise. Its precision then only multiplies zero.
-        is_known = (self.predicted_variance == 0) * np.eye(noise.shape[-2])[..., None]
-        self.predicted_precision = inverted(self.predicted_variance + is_known)
+        # The slope of a row's log-density in its predicted mean.
+        self.pull = product(flipped(self.shrunk), shift - product(information, self.predicted))
 
     @cached_property
-    def gain(self) -> np.ndarray:
-        """The slope of the state before on each state, given the rows before."""
-        return product(shifted(self.filtered_variance), flipped(self.transition), self.predicted_precision)
+    def onward(self) -> np.ndarray:
+        """The slope of each predicted mean in the one before, transposed, in reverse order."""
+        return flipped(product(shifted(self.transition, -1), self.kept))[..., ::-1]
 
-    def backwards(self, rest: np.ndarray, act: Callable[..., np.ndarray]) -> np.ndarray:
-        """Solves x[n - 1] = act(gain[n], x[n]) + rest[n]. The first row's gain is zero, and serves for the last."""
-        slope, offset = (np.roll(part[..., ::-1], 1, -1) for part in (self.gain, rest))
-        return recurrence(slope, offset, act)[..., ::-1]
+    @cached_property
+    def multiplier(self) -> np.ndarray:
+        """The slope of the whole log-likelihood in each row's offset."""
+        return recurrence(self.onward, self.pull[..., ::-1])[..., ::-1]
+
+    @cached_property
+    def stiffness(self) -> np.ndarray:
+        """Minus its curvature in that."""
+        return recurrence(self.onward, product(self.information, self.shrunk)[..., ::-1], congruent)[..., ::-1]
+
+    @cached_property
+    def yielding(self) -> np.ndarray:
+        """The slope of the multiplier in the shift of the row before."""
+        return -product(self.stiffness, self.carried)
 
     @cached_property
     def mean(self) -> np.ndarray:
-        return self.backwards(shifted(self.filtered) - product(self.gain, self.predicted), product)
+        return self.filtered + shifted(product(flipped(self.carried), self.multiplier), -1)
 
     @cached_property
     def variance(self) -> np.ndarray:
-        """The smoothed variance. It is a sum of variances, which cannot turn negative as a difference could."""
-        unexplained = one_plus(-product(self.gain, self.transition))
-        rest = congruent(unexplained, shifted(self.filtered_variance)) + congruent(self.gain, self.noise)
-        return self.backwards(rest, congruent)
+        return self.filtered_variance + shifted(product(flipped(self.carried), self.yielding), -1)
 
 
 def slope_of(line: np.ndarray) -> np.ndarray:
@@ -154,8 +214,11 @@ def value_at(line: np.ndarray, point: np.ndarray) -> np.ndarray:
 
 
 class Kalman:
-    """The `Filter` runs as if each series' first state were known, so that its means are lines in that state's distance
-    d from `start`. Then d is found as in a regression (de Jong). A wide start would otherwise drown other variances.
+    """The `Filter` runs as if each series' first values were known, so that its means are lines in them. They are then
+    found as in a regression (de Jong). Those that are flat have no prior, and a wide one drowns no other variance.
+
+    `flat` marks the entries that take a new flat value in a row, and `tied` those that are seen to be zero. `loading`
+    is the slope of the state in each entry's own noise. An entry that is flat in k rows has k places in the state.
     """
 
     def __init__(
@@ -168,67 +231,176 @@ class Kalman:
         offset: np.ndarray,
         information: np.ndarray,
         shift: np.ndarray,
+        loading: np.ndarray,
+        flat: np.ndarray,
+        tied: np.ndarray,
     ) -> None:
-        self.first, columns = first, np.eye(noise.shape[-2] + 1)[..., None]
-        constant, slope = columns[:1], columns[1:]
-        offset, shift = np.where(first, start * constant + slope, offset * constant), shift * constant
+        self.first, self.loading, self.tied, size = first, loading, tied, noise.shape[-2]
+        self.starts, self.ends = np.flatnonzero(first), np.flatnonzero(shifted(first, -1))
+        lines, constant = np.zeros((*noise.shape[:-2], 1 + size, len(first))), np.eye(1, 1 + size)[..., None]
         noise, transition = np.where(first, 0.0, noise), np.where(first, 0.0, transition)
-        self.given = given = Filter(noise, transition, offset, information, shift)
+        lines[..., :1, :] = np.where(first, start, offset)
+        if tied.any():  # which only noise can explain
+            noise[..., self.starts] = of_steps(start_variance, self.starts)
+        else:
+            lines[..., 1:, self.starts] = start_root(of_steps(start_variance, self.starts))
+        self.is_flat = self._enter(flat, lines, noise, transition)
+        if tied.any():
+            _check_reached(noise, tied)
+        information = information + tied * identity(tied)
+        self.given = given = Filter(noise, transition, lines, information, shift * constant, 1 - tied)
 
-        # The gradient in d of each row's log-density, and of its prior's, is a line too.
-        prior = inverted(start_variance)
-        gradient = product(
-            flipped(product(given.kept, slope_of(given.predicted))), shift - product(information, given.predicted)
-        )
-        gradient = recurrence(1.0 * ~first[None, None], gradient - first * product(prior, slope), np.multiply)
-        self.precision = -slope_of(gradient)
-        self.distance = solved(self.precision, gradient[..., :1, :])
-        self.precision_before = np.where(first, prior, shifted(self.precision))
-        self.distance_before = np.where(first, 0.0, shifted(self.distance))
-        self.ends, self.series = np.flatnonzero(np.roll(first, -1)), np.cumsum(first) - 1
+        # The gradient of each row's log-density in the first values is a line too.
+        gradient = product(flipped(slope_of(given.predicted)), given.pull)
+        if len(self.starts) > 1:
+            gradient = recurrence(1.0 * ~first[None, None], gradient, np.multiply)
+        else:
+            gradient = gradient.cumsum(-1)
+        self.prior = ~self.is_flat * identity(noise)
+        self.precision = self.prior - slope_of(gradient)
+        self.doubt, self.pivots = partly_inverted(self.precision)
+        # What the rows so far leave open is put where it will end, so that no large numbers cancel.
+        self.final = self._at_end(product(self.doubt[..., self.ends], gradient[..., :1, self.ends]))
+        self.gradient = gradient[..., :1, :] - product(self.precision, self.final)
+        self.values = self.final + product(self.doubt, self.gradient)
+        self.values_before = self._before(self.values, self.is_flat * self.final)
+
+    def _enter(self, flat: np.ndarray, lines: np.ndarray, noise: np.ndarray, transition: np.ndarray) -> np.ndarray:
+        """Gives each flat value a column of the `lines`, and marks those columns.
+
+        A flat value with noise is still flat. So it gets about as much as reaches it later, and no row is far more
+        certain than the rest.
+        """
+        size, rows = noise.shape[-2], np.flatnonzero(flat.reshape(-1, flat.shape[-1]).any(0))
+        steps = rows - self.starts[np.searchsorted(self.starts, rows, "right") - 1]
+        columns = (np.arange(size)[:, None] - steps) % size, np.arange(len(rows))
+        entering = of_steps(self.loading, rows) * flipped(flat[..., rows])
+        lines[..., 1:, rows] += entering[..., columns[0], columns[1]]
+        reach, slopes = diagonal_of(noise).max(-1, keepdims=True), (transition[..., -1:] ** 2).clip(max=1)
+        for _ in range(2):
+            reach = np.where(reach > 0, reach, 0) + product(slopes * (1 - identity(noise)), reach)
+        noise[..., rows] += product(entering * flipped(reach), flipped(entering))
+        return flat[..., 0, rows][..., columns[0], columns[1]].any(-1, keepdims=True)[..., None]
+
+    def _at_end(self, by_series: np.ndarray) -> np.ndarray:
+        return np.repeat(by_series, self.ends + 1 - self.starts, -1) if len(self.ends) > 1 else by_series
+
+    def _before(self, array: np.ndarray, opening: np.ndarray) -> np.ndarray:
+        """Gives each row the entry of the row before, and a first row that of `opening`."""
+        before = shifted(array)
+        before[..., self.starts] = of_steps(opening, self.starts)
+        return before
+
+    @cached_property
+    def precision_before(self) -> np.ndarray:
+        return self._before(self.precision, self.prior)
+
+    def _variance(self, given: np.ndarray, line: np.ndarray, precision: np.ndarray) -> np.ndarray:
+        """Adds the doubt about the first values. An entry that moves with one that is still open has no bound."""
+        doubt, pivots = partly_inverted(precision)
+        slope, directions = slope_of(line), one_plus(-product(doubt, precision)) * np.isinf(flipped(pivots))
+        is_open = np.abs(product(slope, directions)) > OPEN**0.5 * product(np.abs(slope), np.abs(directions))
+        return np.where(is_open.any(-2, keepdims=True) * identity(given), np.inf, given + congruent(slope, doubt))
+
+    @cached_property
+    def undetermined(self) -> np.ndarray:
+        """The number of flat values that a whole series leaves open. The other results hold those fixed."""
+        return np.isinf(self.pivots).sum(-3, keepdims=True) * shifted(1.0 * self.first, -1)
 
     @cached_property
     def predicted(self) -> np.ndarray:
-        return value_at(self.given.predicted, self.distance_before)
+        return value_at(self.given.predicted, self.values_before)
 
     @cached_property
     def predicted_variance(self) -> np.ndarray:
-        given = self.given
-        return given.predicted_variance + congruent(slope_of(given.predicted), inverted(self.precision_before))
+        return self._variance(self.given.predicted_variance, self.given.predicted, self.precision_before)
 
     @cached_property
     def filtered(self) -> np.ndarray:
-        return value_at(self.given.filtered, self.distance)
+        return value_at(self.given.filtered, self.values)
 
     @cached_property
     def filtered_variance(self) -> np.ndarray:
-        return self.given.filtered_variance + congruent(slope_of(self.given.filtered), inverted(self.precision))
+        return self._variance(self.given.filtered_variance, self.given.filtered, self.precision)
+
+    @cached_property
+    def pull(self) -> np.ndarray:
+        return value_at(self.given.pull, self.values)
+
+    @cached_property
+    def volume(self) -> np.ndarray:
+        """The part of the evidence that does not depend on the means."""
+        logs = np.log(self.pivots / (2 * np.pi) ** self.is_flat)
+        logs = np.where(logs == np.inf, 0, logs).sum(-3, keepdims=True)
+        narrowing = logs - self._before(logs, np.zeros(1))
+        constant = np.log(2 * np.pi) * self.tied.sum(-3, keepdims=True)
+        return -(log_determinant(self.given.growth) + narrowing + constant) / 2
 
     @cached_property
     def evidence(self) -> np.ndarray:
         """Each row's log-density given the rows before, but for its other terms at the filtered mean."""
-        given, move = self.given, self.distance - self.distance_before
-        gap = self.filtered - value_at(given.predicted, self.distance)
-        squares = congruent(flipped(gap), given.predicted_precision) + congruent(flipped(move), self.precision_before)
-        narrowing = log_determinant(self.precision) - log_determinant(self.precision_before)
-        return -(squares + log_determinant(given.growth) + narrowing) / 2
+        move = self.values - self.values_before
+        resistance = product(self.precision_before, move)
+        if move.shape[-3] > 1:  # a value that counts as open may have a little slope left
+            left = self.gradient - product(self.precision, self.values - self.final)
+            resistance -= 2 * self._before(left * np.isinf(self.pivots), np.zeros(1))
+        squares = congruent(flipped(self.pull), self.given.predicted_variance) + product(flipped(move), resistance)
+        return self.volume - squares / 2
+
+    def _through_start(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Returns the covariance that two lines owe to the first values, given the whole series."""
+        return product(slope_of(left), self._at_end(self.doubt[..., self.ends]), flipped(slope_of(right)))
+
+    @cached_property
+    def mean_before(self) -> np.ndarray:
+        return self._before(self.given.mean, np.zeros(1))
 
     @cached_property
     def mean(self) -> np.ndarray:
-        return value_at(self.given.mean, self.distance[..., self.ends][..., self.series])
-
-    @cached_property
-    def with_distance(self) -> np.ndarray:
-        """The covariance of each state with d, given the whole series."""
-        return product(slope_of(self.given.mean), inverted(self.precision[..., self.ends])[..., self.series])
+        return value_at(self.given.mean, self.final)
 
     @cached_property
     def variance(self) -> np.ndarray:
-        return self.given.variance + product(self.with_distance, flipped(slope_of(self.given.mean)))
+        return self.given.variance + self._through_start(self.given.mean, self.given.mean)
 
     @cached_property
     def cross(self) -> np.ndarray:
         """The covariance of each state with the one before."""
         given = self.given
-        before = np.where(self.first, 0.0, shifted(slope_of(given.mean)))
-        return product(given.variance, flipped(given.gain)) + product(self.with_distance, flipped(before))
+        within = given.carried + product(given.predicted_variance, given.yielding)
+        return within + self._through_start(given.mean, self.mean_before)
+
+    # The Lagrange multiplier of each entry's equation. Its moments are slopes of the log-likelihood, so that its
+    # variance is negative, but they enter the mean of a quadratic as any others do.
+
+    def _of_multiplier(self, within: np.ndarray, line: np.ndarray) -> np.ndarray:
+        return product(flipped(self.loading), within + self._through_start(self.given.multiplier, line))
+
+    @cached_property
+    def multiplier(self) -> np.ndarray:
+        return product(flipped(self.loading), value_at(self.given.multiplier, self.final))
+
+    @cached_property
+    def multiplier_variance(self) -> np.ndarray:
+        return product(self._of_multiplier(-self.given.stiffness, self.given.multiplier), self.loading)
+
+    @cached_property
+    def with_state(self) -> np.ndarray:
+        given = self.given
+        return self._of_multiplier(one_plus(-product(given.stiffness, given.predicted_variance)), given.mean)
+
+    @cached_property
+    def with_before(self) -> np.ndarray:
+        return self._of_multiplier(self.given.yielding, self.mean_before)
+
+
+def _check_reached(noise: np.ndarray, tied: np.ndarray) -> None:
+    _, pivots = partly_inverted(tied * noise * flipped(tied) + (1 - tied) * identity(tied))
+    if np.isinf(pivots).any():
+        raise Unreached
+
+
+def start_root(variance: np.ndarray) -> np.ndarray:
+    """Returns a root of each first state's variance, or NaN where that is no variance."""
+    root = np.moveaxis(root_of(np.moveaxis(variance, (-3, -2), (0, 1))), (0, 1), (-3, -2))
+    return np.where((root**2).sum(-2, keepdims=True) * (1 - OPEN**0.5) > diagonal_of(variance), np.nan, root)

@@ -5,20 +5,21 @@ Each function takes its randomness as an argument. Matrices are [i, j, ...], and
 
 import numpy as np
 
-from emdsl.numerics.kalman import Maps, flipped, product, recurrence, scanned, shifted, solved
+from emdsl.numerics.kalman import (
+    Maps,
+    diagonal_of,
+    flipped,
+    identity,
+    product,
+    recurrence,
+    root_of,
+    scanned,
+    shifted,
+    solved,
+)
 from emdsl.numerics.sparse import Sparse, as_matrix
 
-LOST = 1e-13  # the share of a variance below which what is left of it is rounding
-
-
-def root_of(covariance: np.ndarray) -> np.ndarray:
-    """Returns Cholesky's factor. Unlike LAPACK, it lets an entry be certain, or be settled by those before it."""
-    left, root = np.array(covariance, float), np.zeros(covariance.shape)
-    for j in range(len(left)):
-        is_free = ~(left[j, j] <= LOST * np.abs(covariance[j, j]))
-        root[j:, j] = np.where(is_free, left[j:, j] / np.sqrt(np.where(is_free, left[j, j], 1)), 0)
-        left[j:, j:] -= root[j:, j, None] * root[j:, j]
-    return root
+RIDGE = 1e-11  # of a state's usual variance: above the rounding of one that is zero
 
 
 def correlated(covariance: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -46,14 +47,18 @@ def discrete_path(states: np.ndarray, pairs: np.ndarray, opens: np.ndarray, chan
     return followed(np.where(opens, chosen(states, chance), chosen(pairs.swapaxes(0, 1), chance)))
 
 
-def normal_path(variance: np.ndarray, cross: np.ndarray, opens: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def normal_path(
+    variance: np.ndarray, cross: np.ndarray, noise: np.ndarray, opens: np.ndarray, scores: np.ndarray
+) -> np.ndarray:
     """Draws a normal Markov chain about zero. `cross` is each state's covariance with the one before."""
-    variance, cross = (np.moveaxis(matrices, (0, 1), (-3, -2)) for matrices in (variance, cross))
-    before = shifted(variance)
-    is_certain = (before == 0) * np.eye(len(scores))[..., None]
+    variance, cross, noise = (np.moveaxis(matrices, (0, 1), (-3, -2)) for matrices in (variance, cross, noise))
+    usual = diagonal_of(np.abs(variance) + np.where(opens, 0, noise)).max(-1, keepdims=True)
+    is_random, variance = diagonal_of(variance) > 0, variance + RIDGE * usual * identity(variance)
+    before, is_certain = shifted(variance), (usual == 0) * identity(variance)
     slope = np.where(opens, 0, flipped(solved(before + is_certain, flipped(cross))))
-    noise = correlated(np.moveaxis(variance - product(slope, flipped(cross)), (-3, -2), (0, 1)), scores)
-    return np.moveaxis(recurrence(slope, np.moveaxis(noise, 0, -2)[..., None, :])[..., 0, :], -2, 0)
+    steps = correlated(np.moveaxis(variance - product(slope, flipped(cross)), (-3, -2), (0, 1)), scores)
+    path = is_random * recurrence(slope, np.moveaxis(steps, 0, -2)[..., None, :])
+    return np.moveaxis(path[..., 0, :], -2, 0)
 
 
 def sparse_deviations(system: Sparse, scores: np.ndarray) -> np.ndarray:

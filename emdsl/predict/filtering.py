@@ -1,6 +1,7 @@
 """What the past alone says in a series: filtered states, and each outcome's place in its law given the rows before."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -40,28 +41,39 @@ def from_the_past(posterior: Posterior, record: Record, notices: list[str]) -> I
         notices.append("there are no filtered probabilities, since the chain depends on a latent of its group.")
 
 
+def predicted_moments(posterior: Posterior, outcome: Variable) -> tuple[np.ndarray, np.ndarray] | None:
+    """Returns an outcome's means and deviations [column, row] given the rows before, if the filter tells them."""
+    states, latents = posterior.e_step.states, [v for v in posterior.model.latents if v.array in outcome.parents]
+    if not states or states is not posterior.e_step.steps[-1]:
+        return None
+    if outcome.censoring or outcome.lagged or not latents or not all(latent.is_chain for latent in latents):
+        return None
+    with suppress(NoFormula):
+        value, noise = conditional_mean(outcome), conditional_variance(outcome)
+        return _moments(posterior, states.given_rows("predicted"), outcome, value, noise)
+    return None
+
+
+def _moments(
+    posterior: Posterior, law: Normal, variable: Variable, value: Expr, noise: Expr = S.Zero
+) -> tuple[np.ndarray, np.ndarray]:
+    (shape, at), formulas = posterior.cells(variable.axis), (value, law.covariance(value, value) + noise)
+    mean, variance = (tabulate(law.at_mean(part), (), posterior.values, at).reshape(shape) for part in formulas)
+    is_open = ~np.isfinite(variance)  # the rows so far leave a flat value undetermined
+    return np.where(is_open, np.nan, mean), np.where(is_open, np.nan, np.sqrt(variance.clip(0)))
+
+
 def _of_states(posterior: Posterior, record: Record) -> Iterator[Named]:
     model, states = posterior.model, posterior.e_step.states
     assert states
-
-    def moments(law: Normal, variable: Variable, value: Expr, noise: Expr = S.Zero) -> tuple[np.ndarray, np.ndarray]:
-        (shape, at), formulas = posterior.cells(variable.axis), (value, law.covariance(value, value) + noise)
-        mean, variance = (tabulate(law.at_mean(part), (), posterior.values, at).reshape(shape) for part in formulas)
-        return mean, np.sqrt(variance.clip(0))
-
     for state in model.evolving:
-        for number, lines in enumerate(zip(*moments(states.given_rows("filtered"), state, state.entry)), 1):
+        for number, lines in enumerate(zip(*_moments(posterior, states.given_rows("filtered"), state, state.entry)), 1):
             stem = f"{state.name}_{number}" if state.axis else state.name
             yield from zip((f"{stem}_filtered", f"{stem}_filtered_sd"), lines)
     for variable in model.observed:
-        latents = [latent for latent in model.latents if latent.array in variable.parents]
-        if variable.censoring or variable.lagged or not latents or not all(latent.is_chain for latent in latents):
+        if not (moments := predicted_moments(posterior, variable)):
             continue
-        try:
-            value, noise = conditional_mean(variable), conditional_variance(variable)
-        except NoFormula:
-            continue
-        mean, deviation = moments(states.given_rows("predicted"), variable, value, noise)
+        mean, deviation = moments
         scores = (np.atleast_2d(posterior.rows[variable.name]) - mean) / deviation
         for parent in (parent for parent in model.observed if parent.array in variable.parents):
             scores[:, np.isnan(np.atleast_2d(posterior.rows[parent.name])).any(0)] = np.nan

@@ -13,7 +13,7 @@ from emdsl.data.groups.grouping import is_observed
 from emdsl.derive.implied import NoFormula, conditional_mean, conditional_moments, conditional_variance
 from emdsl.errors import FitError
 from emdsl.fit.record import Record
-from emdsl.language.laws import Support
+from emdsl.language.laws import Noiseless, Support
 from emdsl.language.model.sampling import known_values, normal_moments
 from emdsl.language.model.variables import Variable
 from emdsl.numerics.expectations import mixture_quantile
@@ -31,7 +31,9 @@ BATCHES = 8  # at least, as each lays the nodes of a numerical integral in one p
 def is_normal(variable: Variable) -> bool:
     """Tells whether the variable is normal given its parents: real, with a quadratic for its log-density."""
     return variable.law is not None and all(
-        law.support == Support() and degree(tidy(law.log_density(variable.draw)), [variable.array]) == 2
+        isinstance(law, Noiseless)
+        or law.support == Support()
+        and degree(tidy(law.log_density(variable.draw)), [variable.array]) == 2
         for law in variable.law.branches
     )
 

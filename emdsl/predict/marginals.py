@@ -5,6 +5,7 @@ import numpy as np
 from emdsl.algebra.symbols import Array
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.protocol import SQUARED, WITHIN
+from emdsl.errors import DataError, listing
 from emdsl.language.model.ir import Model
 from emdsl.rows.blocks import Arrays, Block
 from emdsl.rows.handling import by_row
@@ -14,6 +15,13 @@ def by_rows(derivation: Derivation, rows: Block, reports: Arrays) -> Arrays:
     """Gives each row the values of its own groups."""
     units = {key: marginal.ref.indices[-1] for key, marginal in derivation.marginals if key in reports}
     return {key: by_row(rows, table, units[key].of) for key, table in reports.items()}
+
+
+def left_open(model: Model) -> DataError:
+    return DataError(
+        f"the data do not determine the flat values of {listing(latent.name for latent in model.flat)}: some series "
+        "or group has too few rows, or some of those values cannot be told apart. Give them a finite spread."
+    )
 
 
 def likeliest_values(model: Model, rows: Block, posteriors: Arrays) -> dict[Array, np.ndarray]:

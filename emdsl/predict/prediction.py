@@ -19,12 +19,13 @@ from emdsl.predict.filtering import from_the_past
 from emdsl.predict.fitted import fitted_mean, has_its_past, true_mean
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.intervals import Intervals
+from emdsl.predict.marginals import left_open
 from emdsl.predict.mean_errors import with_errors
 from emdsl.predict.posterior import Posterior
 from emdsl.predict.recall import SLOT, table_slot
 from emdsl.predict.tables import Chunk, Predicted, blank_for
 from emdsl.rows.backend import Params
-from emdsl.rows.blocks import Arrays, Block
+from emdsl.rows.blocks import LEFT_OPEN, Arrays, Block
 from emdsl.rows.handling import with_cells, without
 
 
@@ -81,6 +82,8 @@ def conditioned(
         return given(_stand_in(fitted)), np.ones(1, bool)
     rows = _beside_the_fit(fitted, chunk.rows)
     marginals = given(rows)
+    if np.any(marginals.tables.get(LEFT_OPEN, 0)):
+        raise left_open(model)
     if (is_impossible := np.isneginf(marginals.logliks)).any():
         assert rows.place is not None
         notices.culprits = notices.culprits or impossible.culprits(fitted, rows, is_impossible)
@@ -148,7 +151,7 @@ def _values_in(posterior: Posterior, record: Record, with_means: bool, remarks: 
 def _prior_means(fitted: FittedModel, rows: Block) -> Iterator[Named]:
     """Yields the means given the covariates alone, where the outcomes make a difference."""
     model = fitted.model
-    if not model.latents or any(variable.name in model.looked_back_at for variable in model.observed):
+    if not model.latents or model.flat or any(variable.name in model.looked_back_at for variable in model.observed):
         return
     unseen = with_cells(rows, {v.name: np.nan * rows[v.name] for v in model.observed})
     unseen = without(unseen, [SLOT + grouping.name for grouping in model.groupings])

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sympy import Expr
 
+from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.data.columns.assignment import GROUP, assign, wanted_names
 from emdsl.data.columns.design import SOURCES, Design
 from emdsl.data.columns.request import Choices, Request
@@ -28,10 +29,11 @@ from emdsl.fit.record import Record
 from emdsl.language.model import values
 from emdsl.language.model.check import nested
 from emdsl.language.model.ir import Model
-from emdsl.language.model.sampling import as_given, draw, known_values
+from emdsl.language.model.sampling import as_given, begun_at, draw, flat_values, known_values
 from emdsl.language.model.ties import stated_nesting
 from emdsl.language.model.variables import Variable
 from emdsl.predict.columns import entry_names
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.reading import reader
 from emdsl.rows.blocks import Arrays, Block, combinations_of
 from emdsl.rows.handling import by_row, joined, spelt_out, take, with_cells
@@ -57,6 +59,7 @@ class Scenario:
     given: Block | None  # covariates and groups, from a table
     rows: int = ROWS
     group_sizes: Mapping[str, float] = field(default_factory=dict)  # the rows in a group of each grouping
+    flat: Arrays = field(default_factory=dict)  # the values of latents that have no law to be drawn from
 
 
 def scenario_of_fit(model: Model, record: Record, data: Any) -> Scenario:
@@ -88,7 +91,7 @@ def scenario_without_rows(model: Model, record: Record) -> Scenario:
 
 
 def scenario_of_values(model: Model, chosen: Mapping[str, Any], data: Any, request: Request) -> Scenario:
-    values.check_names(model, chosen)
+    values.check_names(model, {name: chosen[name] for name in chosen if name not in [v.name for v in model.flat]})
     if lacking := [param.name for param in model.params if param.name not in chosen]:
         raise UsageError(f"no value is given for {listing(lacking)}. Give each one, as in --param {lacking[0]}=...")
     covariates, known = _covariates(model, data), values.sizes_set_by(model, chosen)
@@ -107,7 +110,22 @@ def scenario_of_values(model: Model, chosen: Mapping[str, Any], data: Any, reque
         designs=encoder.designs if encoder else {},
         groups=columns.get(GROUP, model.group_columns),
         given=_rows(table, encoder) if table and encoder and encoder.positions else None,
+        flat=dict(_flat_values(model, numbers, chosen)),
     )
+
+
+def _flat_values(model: Model, known: Values, chosen: Mapping[str, Any]) -> Iterator[tuple[str, np.ndarray]]:
+    for latent in (latent for latent in model.flat if latent.name in chosen):
+        value, shape = chosen[latent.name], (*(int(evaluate(a.size, known)) for a in latent.axes), latent.flat_rows)
+        if np.size(value) not in (1, np.prod(shape)) or not np.isfinite(value).all():
+            raise UsageError(f"the value of {latent.name} must be {plural(int(np.prod(shape)), 'finite number')}")
+        yield latent.name, np.resize(value, shape)
+
+
+def with_flat_values(scenario: Scenario, fitted: FittedModel, rows: Block) -> Scenario:
+    """Gives the flat latents their posterior means for these rows."""
+    means = fitted.problem(rows).latents(fitted.record.params, rows).posteriors
+    return replace(scenario, flat=flat_values(fitted.model, rows, means))
 
 
 def _bears_on_a_draw(outcome: Variable) -> bool:
@@ -201,9 +219,10 @@ def simulated(
         model = nested(model, stated_nesting(model))
         model = nested(model, nesting_in(model, codes_of(model, rows)))
     rows = grouped(model, replace(rows, place=np.arange(len(rows))), scenario.columns, is_predicted=True)
-    _warn_if_unbegun(model, rows)
+    _warn_if_unbegun(model, rows, scenario.flat)
     known = known_values(model, scenario.params, scenario.sizes)
-    drawn = draw(model, known, as_given(model, rows), np.random.default_rng(seed), rows)
+    begun = begun_at(model, rows, scenario.flat)
+    drawn = draw(model, known, as_given(model, rows), np.random.default_rng(seed), rows, begun)
     assert rows.place is not None
     back = np.argsort(rows.place)[:n]
     for variable in (*model.read, *(model.latents if latents else ())):
@@ -214,7 +233,11 @@ def simulated(
     return table, drawn
 
 
-def _warn_if_unbegun(model: Model, rows: Block) -> None:
+def _warn_if_unbegun(model: Model, rows: Block, flat: Arrays) -> None:
+    if lacking := [latent.name for latent in model.flat if latent.name not in flat]:
+        cause = f"a flat law cannot be drawn from, so the mean that it names stands in for {listing(lacking)}"
+        fix = f"Give a fit its table with --data, or a model a value, as in --param {lacking[0]}=..."
+        warnings.warn(f"{cause}. {fix}", stacklevel=4)
     if unbegun := [outcome.name for outcome in model.observed if outcome.reach and outcome.name not in rows.cells]:
         cause = f"the model does not explain the first values of {listing(unbegun)}, so those may be far off"
         warnings.warn(f"{cause}. To begin as a table does, give that with --data.", stacklevel=4)

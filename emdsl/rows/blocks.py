@@ -16,6 +16,7 @@ SAMPLING, CLUSTER = "#sampling", "#cluster"  # among the cells of rows that have
 BORROWED = "#borrowed"  # likewise, 1 in the steps of a series that lack a covariate, and have those of another step
 PER = "#per "  # likewise, before the name of a grouping, where a model has several: the rows' groups, as numbers
 LOGLIK = "log-likelihood"  # its key beside the latents' posteriors, which no name in a model can be
+LEFT_OPEN = "#left open"  # among the latents, in the last row of a series: the flat values that it does not determine
 
 
 class Grouping(NamedTuple):

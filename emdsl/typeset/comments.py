@@ -12,7 +12,7 @@ from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.protocol import NoClosedForm
 from emdsl.derive.statistics import Moments
-from emdsl.derive.updates import Formula, Rotation, System
+from emdsl.derive.updates import Ascent, Formula, Rotation, System
 from emdsl.errors import ModelError, listing
 from emdsl.language.model.ir import Model
 from emdsl.language.model.ties import how_to_nest
@@ -78,6 +78,8 @@ def _in_words(part: object) -> str:
 
 
 def _method(system: System) -> str:
+    if isinstance(system, Ascent):
+        return "by a Newton step on the likelihood itself"
     if isinstance(system, Rotation):
         return "by turning pairs of columns" if system.weights is None else "by eigenvectors"
     return "by Newton's method" if system.reason else "exactly, as the equations are linear"

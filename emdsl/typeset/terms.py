@@ -14,6 +14,7 @@ from emdsl.algebra.plates import FIRST, LATER, columns_of
 from emdsl.algebra.symbols import ROW, Index, Ref, ordered
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.joint import Term
+from emdsl.language.laws import multiplier_of
 from emdsl.typeset import forms
 from emdsl.typeset.formulas.abridging import LONGEST
 from emdsl.typeset.formulas.phrases import Expect, Terms
@@ -51,6 +52,7 @@ class Expectation:
     def __init__(self, derivation: Derivation) -> None:
         self.derivation, self.e_step = derivation, derivation.e_step
         self.continuous = [unknown.array for unknown in derivation.joint.continuous]
+        self.continuous += [multiplier_of(variable.array) for variable in derivation.model.variables]
         self.means: dict[Expr, Expr] = {}  # the value of each E[...] that the E-step has not stated
         self.terms = [self._weighted(term) for term in derivation.joint.terms if arrays(term.body, "param")]
 

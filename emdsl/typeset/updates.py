@@ -16,7 +16,7 @@ from emdsl.algebra.symbols import Array, Index, Ref, ordered
 from emdsl.derive import updates
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.updates import Formula, Intercept, System, Update
+from emdsl.derive.updates import Ascent, Formula, Intercept, System, Update
 from emdsl.typeset import forms
 from emdsl.typeset.equations import Equation, equal
 from emdsl.typeset.formulas.phrases import Slope
@@ -93,7 +93,7 @@ class Updates:
             is_same_array = intercept.target.array == update.target.array
             return update.target in refs(intercept.value) if is_same_array else holds(intercept.value, *update.arrays)
 
-        if isinstance(update, System) and update.on_rows:
+        if isinstance(update, Ascent) or isinstance(update, System) and update.on_rows:
             return []
         return [intercept for intercept in self.intercepts if intercept is not update and has_left(intercept)]
 
@@ -129,7 +129,8 @@ class Updates:
 
     def slope(self, system: System, entry: Ref, in_sums: Expr) -> Expr:
         """Returns a derivative as a sum over the rows where that is the shorter way, and else in the statistics."""
-        on_rows = self.q.slope(entry) if self.q and not self.given(system) and not system.on_rows else None
+        is_whole = not (self.given(system) or system.on_rows or isinstance(system, Ascent))
+        on_rows = self.q.slope(entry) if self.q and is_whole else None
         return forms.data_first(self.sums.written_out(forms.legible(in_sums))) if on_rows is None else on_rows
 
     def equations(self, system: System, goal: Expr) -> list[Equation]:

@@ -39,7 +39,8 @@ def test_agrees_with_the_emitted_code(name, gaps, monkeypatch):
         monkeypatch.setattr(precise, "MAX_WORK", budget)
         exact = precise.logliks(world.compiled.derivation, world.params, sizes, rows)
         assert exact.dtype == float and exact.shape == np.atleast_1d(emitted).shape
-        assert np.allclose(exact, emitted, rtol=1e-9, atol=1e-9)
+        over = 0 if world.ir.flat else ()  # from a flat start, only the whole series has a likelihood
+        assert np.allclose(exact.sum(over), np.sum(emitted, over), rtol=1e-9, atol=1e-9)
 
 
 def test_sees_through_a_density_that_cancels():

@@ -45,7 +45,7 @@ def test_states_are_smoothed_filtered_and_forecast(level):
 
 
 def test_a_trend_whose_slope_does_not_move():
-    fit = bundled("local_trend").fit({"y": NILE}, se=True)
+    fit = emdsl.load("local_trend", spread=1000).fit({"y": NILE}, se=True)
     assert fit.converged and fit.loglik == approx(-646.1537396, abs=1e-5)
     assert (fit.params["q_level"], fit.params["r"]) == approx((1754.006, 14676.257), rel=1e-3)
     assert fit.se_notes["q_slope"] == "on the boundary" and np.isfinite(fit.se["q_level"])
@@ -75,7 +75,7 @@ def test_a_very_wide_start_keeps_the_digits_of_a_vector_state(spread):
 @pytest.mark.parametrize(("steps", "level"), [(100, 1e6), (25, 52_000), (6, 1e9)])
 def test_a_start_far_from_the_data_is_refused_however_the_variances_swell(steps, level):
     with pytest.raises(emdsl.Error, match="deviations from where the chain starts.*--set spread=") as refusal:
-        bundled("local_level").fit({"y": NILE[:steps] + level})
+        emdsl.load("local_level", spread=1000).fit({"y": NILE[:steps] + level})
     advised = emdsl.load("local_level", spread=str(refusal.value).rpartition("=")[2].rstrip("."))
     near = emdsl.load("local_level", spread=1e7).fit({"y": NILE[:steps]})
     assert advised.fit({"y": NILE[:steps] + level}).params["r"] == approx(near.params["r"], rel=1e-3)
@@ -83,7 +83,7 @@ def test_a_start_far_from_the_data_is_refused_however_the_variances_swell(steps,
 
 def test_so_is_a_slope_far_from_its_start():
     with pytest.raises(emdsl.Error, match="the first value of slope 30 deviations"):
-        bundled("local_trend").fit({"y": NILE[:40] + 30_000 * np.arange(40)})
+        emdsl.load("local_trend", spread=1000).fit({"y": NILE[:40] + 30_000 * np.arange(40)})
 
 
 def test_hamiltons_model():

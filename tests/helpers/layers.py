@@ -2,16 +2,19 @@
 
 Classes are listed. For each of their joint values the continuous latents' mode and curvature are found by differences
 of the log joint. That gives the integral of a quadratic exactly, and is Laplace's approximation of a crossed table.
-Any other integral is a sum over a grid about the mode.
+Any other integral is a sum over a grid about the mode. A law with no noise is given a little, and the result
+is extrapolated to none.
 """
 
 import itertools
 
 import numpy as np
 from scipy import special
+from sympy import S
 
 from emdsl.algebra.evaluate import tabulate
 from emdsl.algebra.symbols import ROW
+from emdsl.language.laws import Flat, Limit, Noiseless, Tensor
 from emdsl.rows.handling import take
 from helpers.oracle import Oracle
 
@@ -25,7 +28,30 @@ def is_layered(model):
 
 
 class Layers(Oracle):
+    blur = 0  # the variance that is added to one that is singular
+
     def loglik(self, rows):
+        if not any(v.has_branch(Noiseless) for v in self.model.variables):
+            return self.blurred(rows, 0)
+        return (8 * self.blurred(rows, 1e-5) - 6 * self.blurred(rows, 2e-5) + self.blurred(rows, 4e-5)) / 3
+
+    def density(self, law, x, values, at):
+        if not isinstance(law, Limit):
+            return super().density(law, x, values, at)
+        gap = np.atleast_2d(x - tabulate(law.centre.body, law.centre.axes, values, at)).T
+        if isinstance(law, Flat):
+            return 0 * gap[:, 0]
+        formal, spread = law.arguments[1] if law.arguments[1:] else (law.arguments[0][0], Tensor(S.Zero))
+        table, unit = (
+            tabulate(spread.body, spread.axes, values, at).T ** (1 + (formal.name == "sd")),
+            np.eye(len(gap.T)),
+        )
+        cov = (table if spread.axes else table.reshape(-1, 1, 1) * unit) + self.blur * unit
+        squares = (gap * np.linalg.solve(cov, gap[..., None])[..., 0]).sum(1)
+        return np.nan_to_num(-(squares + np.linalg.slogdet(2 * np.pi * cov)[1]) / 2)
+
+    def blurred(self, rows, blur):
+        self.blur = blur
         with np.errstate(all="ignore"):
             return sum(
                 self.unit(take(rows, np.flatnonzero(rows.group == number))) for number in range(len(rows.starts))
@@ -88,7 +114,9 @@ class Layers(Oracle):
             now, places = x.astype(int) - 1, np.arange(len(x))
             return np.log(np.where(steps == 1, start[now, places], moves[np.roll(now, 1), now, places]))
         if variable.is_chain:
-            return np.where(steps == 1, *(self.density(branch, x, values, at) for branch in (law.first, law.later)))
+            return np.where(
+                steps <= law.opening, *(self.density(branch, x, values, at) for branch in (law.first, law.later))
+            )
         counts, filled = steps > variable.reach, dict(values)
         counts &= ~np.isnan(np.atleast_2d(x)).any(0) if variable.reach else True
         for ref in variable.lagged:

@@ -15,6 +15,8 @@ from emdsl.algebra.indices import arrays, free, refs, rename, walk
 from emdsl.algebra.nodes import Inverse
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.derive.definitions import Definition
+from emdsl.derive.elimination.normal.states import SMOOTHED
+from emdsl.derive.elimination.operations import Kalman
 from emdsl.derive.implied import implied
 from emdsl.derive.updates import System
 from emdsl.language.laws import Dirichlet, Point
@@ -22,6 +24,7 @@ from emdsl.language.model.sampling import draw, known_values
 from emdsl.rows.blocks import Block
 from emdsl.teach.lessons.numbers.calculator import Calculator, axes_of
 from emdsl.teach.lessons.posteriors import Solution
+from emdsl.teach.lessons.recursions import WIDTH
 from emdsl.teach.lessons.sections.bound import jensen
 from emdsl.teach.lessons.sections.implications import implications
 from emdsl.typeset.blocks import Box, Display
@@ -371,7 +374,21 @@ class Rerunner(Proofreader):
         same(self.calculator.e_step(), world.problem.at(world.params).loglik, 1e-8)
         for box in (block for blocks in self.sections.values() for block in blocks if isinstance(block, Box)):
             self.box([line for line in box.blocks if isinstance(line, Display) and line.equation])
+        is_open = world.problem.latents(world.params, world.rows).leaves_flat_values_open  # so no limit is claimed
+        for step, recursions in self.calculator.posteriors.spelt.items():
+            if isinstance(step, Kalman) and step.flat.value != 0 and not is_open:
+                self.check_limit(step, recursions)
         return self.counts
+
+    def check_limit(self, step, recursions):
+        """The recursions for a flat start, at a large variance, come near what the module has in the limit."""
+        names = [name for name in step.results if name in (*SMOOTHED, "evidence", "volume")]
+        limits = [self.values[step.results[name].array] for name in names]
+        self.values[WIDTH.array] = np.array(1e5)
+        self.calculator.define(*recursions.definitions)
+        for name, limit in zip(names, limits):
+            wide, over = self.values[step.results[name].array], () if name in SMOOTHED else -1
+            np.testing.assert_allclose(wide.sum(over), limit.sum(over), 1e-2, 1e-2, err_msg=name)
 
 
 def slices(entry):

@@ -64,7 +64,9 @@ def test_the_smoother_is_the_posterior_of_the_whole_path(size, count, seed):
     start_variance, noise = roots[:2] @ roots[:2].mT + 0.1 * np.eye(size)
     information, transition = roots[2, ..., :1] @ roots[2, ..., :1].mT * (rng.random((count, 1, 1)) < 0.7), roots[3] / 2
     inputs = start_variance, vectors[0], noise, transition, vectors[1], information, vectors[2]
-    smoother = Kalman(first, *(np.moveaxis(table, 0, -1) for table in inputs))
+    smoother = Kalman(
+        first, *(np.moveaxis(table, 0, -1) for table in inputs), np.eye(size)[..., None], *np.zeros((2, size, 1, 1))
+    )
 
     opens = first[:, None, None]
     moves = np.eye(size * count) - np.roll(block_diag(*np.where(opens, 0, transition)), -size, 1)

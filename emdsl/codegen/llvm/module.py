@@ -42,6 +42,7 @@ class Fused:
         self.printed, self.program, self.model = printed, program, model
         self.m_step, self.score, self.log_prior = printed.m_step, printed.score, printed.log_prior
         vars(self).update({name: getattr(printed, name, None) for name in ("priors", *program.about_the_mode)})
+        self.likelihood_rows = getattr(printed, "likelihood_rows", None)
         self.prepared: dict[tuple, Prepare] = {}
         self.latents = partial(self._of_block, "latents", program.latents)
         self.memberships = partial(self._of_block, "memberships", program.memberships)

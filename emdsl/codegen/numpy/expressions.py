@@ -52,6 +52,7 @@ READS = {
     Source.ASSIGNED: "rows.assigned.get({key})",
 }
 METHODS = ("pairs", "moves", "path", "resolved", "covariances")  # the fields that take work
+LIKELIHOOD = "partial(differenced_terms, partial(likelihood, stats, sizes, sweep))"  # for unknowns with no terms of Q
 # The operations that are a kernel of the runtime, with their operands as they stand.
 KERNELS: dict[type, str] = {
     op.LogSumExp: "log_sum_exp",
@@ -114,7 +115,7 @@ def expression(tensor: Tensor, operands: Sequence[Labelled], routines: Routines)
         case op.Sum():
             return _sum(tensor, *operands) if len(operands) == 1 else _dot(tensor, *operands)
         case op.Newton():
-            return _newton(operation, routines[operation.unknowns], codes)
+            return _newton(operation, routines.get(operation.unknowns, LIKELIHOOD), codes)
     if type(operation) in KERNELS:
         return call(KERNELS[type(operation)], *codes)
     return _shaped(tensor, operands) or _routine(tensor, operands)

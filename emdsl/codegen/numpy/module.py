@@ -34,7 +34,7 @@ from emdsl.language.model.ir import Model
 MODULE_NAMES = (
     "np special params stats sizes rows along curved posterior sweep block summarise keep "
     "e_step m_step log_prior score slopes score_rows latents memberships integrands priors ascent expansion "
-    "remainders fit INTEGRALS MODES"
+    "remainders likelihood likelihood_rows fit INTEGRALS MODES"
 )
 BETWEEN = "    {} lies between {} and {},\n    and may be given as any value there. An open end is that of its support."
 RULE = "    A higher `level` has more nodes, and they are laid around up to so many `modes` of each posterior."
@@ -54,6 +54,17 @@ PURPOSES = {
     "terms": "The terms of Q for Newton's method, with their derivatives along the directions given.",
     "terms_on_rows": "For one block, the terms of Q for Newton's method, with their derivatives along the directions.",
 }
+LIKELIHOOD = '''def likelihood(stats, sizes, sweep, params):
+    """The log-likelihood with any priors, and its gradient in the parameters that climb it."""
+    totals = sweep(likelihood_rows, params)
+    return totals.pop("#loglik") + log_prior(params, sizes), score(params, stats, sizes, lambda *_: totals)
+
+
+def likelihood_rows(rows, posterior, sizes, params):
+    """For one block, those two from an E-step at these values."""
+    kept = []
+    loglik = e_step(params, sizes)(rows, keep=kept.append)["loglik"]
+    return score_rows(rows, kept[0], sizes, params) | {"#loglik": loglik}'''
 
 
 def source(program: Program, derivation: Derivation) -> str:
@@ -85,7 +96,8 @@ def _parts(program: Program, derivation: Derivation) -> tuple[str, list[str], li
     integrated = [*printer.laws(), *filter(None, ["\n".join(integrals.printed(derivation))])]
     users = printer.identifiers().users
     constants = "\n".join(f"{users[array.name]} = {constant(value)}" for array, value in model.consts.items())
-    return constants, ["\n".join(lines) for lines in printer.functions()], integrated
+    functions = ["\n".join(lines) for lines in printer.functions()]
+    return constants, functions + [LIKELIHOOD] * bool(derivation.joint.in_equations), integrated
 
 
 @functools.lru_cache(maxsize=64)

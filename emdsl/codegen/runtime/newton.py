@@ -6,11 +6,13 @@ separate, and are solved side by side.
 """
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
 from emdsl.language.domains.domain import Domain, Terms
-from emdsl.numerics.matrices import LARGE, solve, spectrum
+from emdsl.numerics.matrices import LARGE, solve, spectrum, symmetric
 from emdsl.rows.blocks import Arrays
 
 # Eigenvalues of a curvature whose diagonal is one.
@@ -24,6 +26,7 @@ NOISE = 1e-14  # of Q's size: what rounding does to its value
 NO_GAIN = 1e-10
 NEGLIGIBLE = 1e-30  # as a share of a step
 ODD_LENGTH = 0.7371  # any that is no power of two, and so rounds differently
+NUDGE = 1e-6  # of a parameter, over which a slope is differenced
 
 
 def newton(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, steps: int = 100) -> list[np.ndarray]:
@@ -52,6 +55,35 @@ def newton(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, st
         if not (length * gain > 100 * noise).any():
             break
     return [params[name] for name in unknowns]
+
+
+def differenced_terms(function: Callable, params: Arrays, along: Arrays | None) -> dict:
+    """Stands for `q`, given a function that returns only a value and its gradient."""
+    value, gradient = function(params)
+    if along is None:
+        return {"value": value}
+
+    def slope(gradient: Arrays) -> np.ndarray:
+        return np.sum([np.tensordot(gradient[name], moves, moves.ndim - 1) for name, moves in along.items()], 0)
+
+    def change(at: int, length: float) -> np.ndarray:
+        with suppress(np.linalg.LinAlgError):
+            return slope(function(params | {n: params[n] + length * along[n][..., at] for n in along})[1]) - here
+        return here * np.nan
+
+    here, curvature = slope(gradient), list[np.ndarray]()
+    sizes = {name: np.where(params[name] == 0, 1, np.abs(params[name]))[..., None] for name in along}
+    speeds = np.vstack([np.abs(along[name] / sizes[name]).reshape(-1, len(here)) for name in along]).max(0)
+    for at, length in enumerate(NUDGE / np.where(speeds > 0, speeds, 1)):
+        for _ in range(5):  # past an edge it turns back, and if the change is lost in rounding it goes further
+            curvature[at:] = [(difference := change(at, length)) / length]
+            if not np.isfinite(difference).all():
+                length /= -2
+            elif abs(difference[at]) <= NEARLY_FLAT * abs(here[at]) + NOISE**1.5 / abs(length):
+                length *= 1e4
+            else:
+                break
+    return {"value": value, "slope": here, "curvature": symmetric(np.nan_to_num(curvature))}
 
 
 def size_of(params: Arrays, batch: int) -> np.ndarray:

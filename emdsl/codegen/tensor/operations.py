@@ -286,7 +286,7 @@ class Patterns(Operation):
 
 
 class Kalman(Operation):
-    """The fields of `numerics/kalman.py`: from the first rows, and its seven matrices [..., i, j, n].
+    """The fields of `numerics/kalman.py`: from the first rows, and its ten matrices [..., i, j, n].
 
     A vector has one column, and what is the same in all rows has n = 1.
     """

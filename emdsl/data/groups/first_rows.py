@@ -18,7 +18,8 @@ def _readings(variable: Variable) -> Iterator[tuple[Ref, int]]:
     law = variable.law
     if isinstance(law, Evolving | Markov):
         first = law.first.inputs if isinstance(law, Evolving) else refs(law["start"].body)
-        yield from ((ref, int(ref not in first)) for ref in variable.inputs)
+        opening = law.opening if isinstance(law, Evolving) else 1
+        yield from ((ref, (ref not in first) * opening) for ref in variable.inputs)
     else:
         yield from ((ref, variable.reach) for ref in variable.inputs)
 

@@ -13,27 +13,22 @@ from emdsl.rows.blocks import Block
 
 
 def check_still_steps(model: Model, rows: Block, known: Values) -> None:
-    """Refuses a step with no noise that a parameter or another state's noise can move, as it adds nothing to Q."""
+    """Refuses a step with no noise that a parameter can move, as it adds nothing to Q."""
     laws = {state: state.law for state in model.evolving if isinstance(state.law, Evolving)}
     for state, law in laws.items():
         if law.has_noise == 1:
             continue
         values = {**known, **{cell.array: rows[cell.array.name] for cell in model.cells}}
-        is_still = (_by_row(law.has_noise, values, rows)[0] == 0) & (rows.steps(model.series) > 1)
+        is_still = (_by_row(law.has_noise, values, rows)[0] == 0) & (rows.steps(model.series) > law.opening)
         for row in np.flatnonzero(is_still & model.is_joint)[:1]:
             raise GroupError(
                 f"{state.name} has a variance of zero in {step_in_words(model, rows, row)}, and a state that is seen "
                 "through a link or crossed with groups needs noise in every step. Add a little to that variance."
             )
-        is_moved = _is_moved_by_parameters(law, values, rows)
-        for other, other_law in laws.items():
-            if other.array in state.parents or state.array in other.parents:
-                is_moved |= _by_row(other_law.has_noise, values, rows)[0] != 0
-        for row in np.flatnonzero(is_still & is_moved)[:1]:
+        for row in np.flatnonzero(is_still & _is_moved_by_parameters(law, values, rows))[:1]:
             raise GroupError(
-                f"{state.name} has a variance of zero in {step_in_words(model, rows, row)}, yet a parameter or another "
-                "state moves it there, which EM cannot estimate. Add a little to that variance, or let the move be "
-                "zero with it."
+                f"{state.name} has a variance of zero in {step_in_words(model, rows, row)}, yet a parameter moves it "
+                "there, which EM cannot estimate. Add a little to that variance, or let the move be zero with it."
             )
 
 

@@ -53,6 +53,11 @@ class Kalman:
     offset: Definition
     information: Definition  # a row's other terms are shift' x - x' information x / 2 in its state x
     shift: Definition
+    loading: Definition  # the slope of the state in each entry's own noise
+    flat: Definition  # 1 for the entries whose noise has an infinite variance in this row
+    tied: Definition  # 1 for those that are seen to be zero
+    has_loading: bool  # whether one entry's noise moves another in the same row
+    is_singular: bool  # whether a predicted variance may have no inverse
     results: Mapping[str, Ref] = field(hash=False)  # by the names in `numerics/kalman.py`
     like: "Kalman | None" = None  # the filter whose variances it shares, if its means are the slopes of that one's
 
@@ -63,7 +68,14 @@ class Kalman:
 
     @property
     def inputs(self) -> tuple[Definition, ...]:
-        return self.start_variance, self.start, self.noise, self.transition, self.offset, self.information, self.shift
+        moves = self.start_variance, self.start, self.noise, self.transition, self.offset
+        return *moves, self.information, self.shift, self.loading, self.flat, self.tied
+
+    @property
+    def idle(self) -> list[Definition]:
+        """The inputs that only flat values or equations with no noise need, if the model has none."""
+        uses_loading = self.has_loading and (self.flat.value != 0 or "multiplier" in self.results)
+        return [marks for marks in (self.flat, self.tied) if marks.value == 0] + [self.loading] * (not uses_loading)
 
 
 @dataclass(frozen=True, kw_only=True)

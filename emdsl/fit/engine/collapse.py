@@ -13,7 +13,7 @@ from emdsl.fit.engine.program import Latent, Program
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block
 from emdsl.rows.datasets import InMemory
-from emdsl.rows.handling import by_row, shared_out, take
+from emdsl.rows.handling import shared_out, take
 
 MAX_ROUNDING = 0.02  # in the objective, past which a spread is down at the last digits of its own values
 EXTREME_DECADES = 5  # from one, past which a scale may be on its way to zero or infinity
@@ -80,14 +80,19 @@ def is_confirmed(problem: Problem, sample: InMemory, params: Params) -> bool:
     """Tells whether an independent evaluation, in many digits, agrees on the rows that rounding would favour."""
     logliks = problem.latents(params, sample.rows).logliks
     rows, places = _suspects(sample.rows, logliks)
-    computed, precise = problem.latents(params, rows).logliks, problem.program.model.precise_logliks(params, rows)
-    is_inflated = (computed - precise > 1e-4 * (1 + np.abs(computed))) & (precise > -np.inf)
-    # A stretch of a series may begin in a state that no whole series could, which proves nothing.
+    latents = problem.latents(params, rows)
+    if latents.leaves_flat_values_open:  # so these rows have no likelihood
+        return True
+    computed, precise = latents.logliks, problem.program.model.precise_logliks(params, rows)
+    is_fair = np.array(True)
     if problem.program.independence.is_ordered:
-        lost = shared_out(sample.rows, logliks)[places] - shared_out(rows, computed)
-        is_fair = np.add.reduceat(lost, rows.starts) < FALSE_START
-        is_inflated = by_row(rows, is_inflated) & is_fair[rows.group]
-    return not is_inflated.any() and not np.isposinf(precise).any()
+        # Only a whole stretch has a value, as its first rows may be flat. It may also begin in a state that no whole
+        # series could, which proves nothing.
+        shares = shared_out(sample.rows, logliks)[places], shared_out(rows, computed), shared_out(rows, precise)
+        within, computed, precise = np.add.reduceat(shares, rows.starts, 1)
+        is_fair = within - computed < FALSE_START
+    is_inflated = (computed - precise > 1e-4 * (1 + np.abs(computed))) & (precise > -np.inf)
+    return not (is_inflated & is_fair).any() and not np.isposinf(precise).any()
 
 
 def _suspects(rows: Block, logliks: np.ndarray) -> tuple[Block, np.ndarray]:

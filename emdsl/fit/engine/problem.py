@@ -16,7 +16,7 @@ from emdsl.fit.engine.program import Parameter, Program
 from emdsl.language.domains import POSITIVE, Orthogonal
 from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.rows.backend import NEWTON_STEPS, WORTH_INDEXING, Params
-from emdsl.rows.blocks import LOGLIK, Arrays, Block, Totals, blocks_of
+from emdsl.rows.blocks import LEFT_OPEN, LOGLIK, Arrays, Block, Totals, blocks_of
 from emdsl.rows.datasets import Dataset, IndexedJob, InMemory, Job
 from emdsl.rows.handling import end_to_end
 
@@ -60,6 +60,10 @@ class Latents:
 
     logliks: np.ndarray
     posteriors: Arrays  # of each latent
+
+    @property
+    def leaves_flat_values_open(self) -> bool:
+        return bool(np.any(self.posteriors.get(LEFT_OPEN, 0)))
 
 
 @dataclass

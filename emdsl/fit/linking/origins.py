@@ -19,7 +19,7 @@ from emdsl.algebra.indices import all_indices, arrays, free, holds, refs, rename
 from emdsl.algebra.nodes import Delta, Pick
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.language.domains import Covariance, Ordered
-from emdsl.language.laws import Cases, Density, Evolving, Law, MvNormal, Ordinal, Support
+from emdsl.language.laws import Cases, Density, Evolving, Flat, Law, Limit, MvNormal, Ordinal, Support
 from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
 from emdsl.rows.blocks import Arrays
@@ -79,6 +79,9 @@ class _Search:
                 yield from self.expressions(variable, option)
         elif isinstance(law, Density) and law.support == Support():
             yield law.log_density(variable.draw)
+        elif isinstance(law, Limit):
+            gap = variable.draw.at(*law.centre.axes) - law.centre.body
+            yield from () if isinstance(law, Flat) else (gap, *(value.body for _, value in law.arguments[1:]))
         elif isinstance(law, MvNormal):
             yield from self._of_a_vector(variable, law)
         elif isinstance(law, Ordinal):

@@ -29,7 +29,7 @@ from emdsl.fit.linking.unused import Answers, unused
 from emdsl.language.domains import Simplex
 from emdsl.language.model import limits, values
 from emdsl.language.model.ir import Model
-from emdsl.language.model.sampling import as_given, draw, known_values
+from emdsl.language.model.sampling import as_given, begun_at, draw, flat_values, known_values
 from emdsl.numerics.chains import MANY_STATES
 from emdsl.rows.backend import Backend, Params
 from emdsl.rows.blocks import Block
@@ -119,12 +119,17 @@ class _Linker:
         return sign_changes(self.model, self.values)
 
     def simulate(self, params: Params, rows: Block, rng: Rng) -> Block:
-        model = self.model
-        drawn = draw(model, known_values(model, params, self.sizes), as_given(model, rows), rng, rows)
+        model, module, sizes, begun = self.model, runnable(self.compiled.source), {**self.sizes, **self.masks}, None
+        if model.flat:
+            means = module.latents(rows, module.e_step(params, sizes)(rows, False), sizes)
+            begun = begun_at(model, rows, flat_values(model, rows, means))
+        drawn = draw(model, known_values(model, params, self.sizes), as_given(model, rows), rng, rows, begun)
         gapped = {v.name: np.where(np.isnan(rows[v.name]), np.nan, drawn[v.name]) for v in model.observed}
         return with_cells(rows, {name: cells for name, cells in drawn.items() if name in rows.cells} | gapped)
 
     def precise_logliks(self, params: Params, rows: Block) -> np.ndarray:
+        if self.model.solved_flat:  # a few rows need not determine them, and then have no likelihood
+            return np.full(1, np.nan)
         return precise.logliks(self.derivation, params, self.with_nodes(params, rows), rows)
 
     def with_nodes(self, params: Params, rows: Block) -> Mapping[str, Any]:

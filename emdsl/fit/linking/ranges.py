@@ -23,9 +23,9 @@ from sympy import Add, Expr, Mul, Pow, S
 from emdsl.algebra import nodes
 from emdsl.algebra.evaluate import Values, evaluate, tabulate
 from emdsl.algebra.functions import Log, Logistic
-from emdsl.algebra.indices import all_indices, arrays, free, holds
+from emdsl.algebra.indices import all_indices, arrays, free, holds, substitute
 from emdsl.algebra.symbols import Array, Index, Ref, ordered
-from emdsl.language.laws import Markov
+from emdsl.language.laws import Markov, multiplier_of
 from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
 from emdsl.rows.backend import Params
@@ -105,7 +105,8 @@ def _densities(variable: Variable) -> list[Expr]:
     assert variable.law
     if isinstance(variable.law, Markov):
         return [value.body for _, value in variable.law.arguments]
-    return [variable.law.log_density(variable.draw)]
+    log_density = variable.law.log_density(variable.draw)  # a multiplier only scales its equation, as the value would
+    return [substitute(log_density, multiplier_of(variable.array), lambda ref: variable.array[ref.indices])]
 
 
 class Ranges:

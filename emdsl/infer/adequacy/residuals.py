@@ -11,9 +11,11 @@ import numpy as np
 
 from emdsl.errors import FitError
 from emdsl.infer.adequacy.section import Section
-from emdsl.language.laws import Density
+from emdsl.language.laws import Density, Noiseless
+from emdsl.language.model.variables import Variable
 from emdsl.language.model.windows import times_counted
-from emdsl.predict.conditioning import outcome_means
+from emdsl.predict.conditioning import in_blocks, outcome_means
+from emdsl.predict.filtering import predicted_moments
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.present.charts import COLOURS, GREY, Axis, Chart, Layer, Panel, short
 from emdsl.present.scene import pictured_rows
@@ -121,12 +123,20 @@ def _residuals(fitted: FittedModel, rows: Block) -> Iterator[Residuals]:
     for variable in variables:
         assert variable.law
         counted = np.where(times_counted(variable, every) > 0, every[variable.name], np.nan)
-        both = (table.reshape(-1, 1 + TABLES, len(rows)) for table in (counted, outcome_means(fitted, every, variable)))
+        both = (table.reshape(-1, 1 + TABLES, len(rows)) for table in (counted, _means(fitted, every, variable)))
         names = [variable.name] if variable.ends else record.sources(variable.name)
         for name, cells, means in zip(names, *both):
             is_count = variable.law.support.whole or bool((cells[1:] == 0).any())
             if np.isfinite(residuals := cells - means).any(1).all() and np.nanstd(residuals, 1).min() > 0:
                 yield Residuals(name=name, cells=cells, means=means, is_count=is_count, follows=follows)
+
+
+def _means(fitted: FittedModel, rows: Block, outcome: Variable) -> np.ndarray:
+    """Returns the fitted values. An outcome with no noise is its own, so it is predicted from the rows before."""
+    if not isinstance(outcome.law, Noiseless):
+        return outcome_means(fitted, rows, outcome)
+    parts = [predicted_moments(posterior, outcome) for posterior in in_blocks(fitted, rows)]
+    return np.hstack([part[0] for part in parts if part]) if all(parts) else np.nan * rows[outcome.name]
 
 
 def _panel(column: Residuals) -> Panel:

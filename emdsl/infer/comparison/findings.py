@@ -12,6 +12,7 @@ from emdsl.data.output.columns import Columns
 from emdsl.errors import DataError, listing, plural
 from emdsl.fit.record import LAPLACE, plain
 from emdsl.infer.comparison.nested import Nesting, nesting
+from emdsl.infer.comparison.openings import about_flat_once, differ_in_flat_states, score_after_openings
 from emdsl.infer.comparison.side import Side
 from emdsl.language.model.ties import LOOK_AS_FAR
 from emdsl.numerics.tolerances import NEGLIGIBLE
@@ -67,7 +68,9 @@ class Comparison(Summarised):
 
 def compared(a: Side, b: Side) -> Comparison:
     _check_alike(a, b)
-    units, notes = _units(a, b), [*_about_errors(a), *_about_errors(b)]
+    units, notes = _units(a, b), [*_about_errors(a), *_about_errors(b), *about_flat_once([a.fitted, b.fitted])]
+    if differ_in_flat_states([a.fitted, b.fitted]):
+        notes.append(score_after_openings([a, b]))
     n = a.record.bic_n if a.record.bic_n == b.record.bic_n else sum(a.weights.values())
     if a.record.bic_n != b.record.bic_n:
         notes.append(f"the two count their data differently, so here BIC has the {n:,.10g} rows as its n for both.")
@@ -141,6 +144,8 @@ def _objections(small: Side, large: Side, units: np.ndarray, lr: float) -> Itera
     """Yields the reasons why the likelihood ratio is not chi-square, the cheapest to find first."""
     if SAMPLING in small.rows.cells or any(side.record.data.get("cluster") for side in (small, large)):
         yield "in a weighted or clustered sample it is not chi-square. Use the coefficients' own tests."
+    if differ_in_flat_states([small.fitted, large.fitted]):
+        yield "a flat state is no parameter that one model could set to zero."
     if any(param.prior for side in (small, large) for param in side.model.params):
         yield "with a prior, an estimate is not the maximum of the likelihood."
     if large.n_classes > small.n_classes and lr < -NEGLIGIBLE:

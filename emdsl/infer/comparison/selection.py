@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from emdsl.errors import plural, width
@@ -150,7 +150,7 @@ def _crossed(rows: list[Row], best: Row, const: str) -> list[Table]:
     return blocks
 
 
-def summary(record: Record, rows: list[Row], best: Row) -> Document:
+def summary(record: Record, rows: list[Row], best: Row, said: Sequence[str] = ()) -> Document:
     const, names = crossed_const(rows), record.model
     parts: list[Table | list[str]] = []
     if const:
@@ -164,5 +164,5 @@ def summary(record: Record, rows: list[Row], best: Row) -> Document:
         *parts,
         _lines(_listed(rows), best),
         [f"* {_where(best)} has the lowest BIC.", *legend],
-        [f"Note: {note}" for note in notes(rows, best)],
+        [f"Note: {note}" for note in (*said, *notes(rows, best))],
     ])  # fmt: skip

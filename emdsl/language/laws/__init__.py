@@ -7,6 +7,7 @@ from emdsl.language.laws.cases import Cases, Evolving, Point
 from emdsl.language.laws.densities import Density, Distribution, Truncated
 from emdsl.language.laws.labels import Categorical, Markov, OrderedLogistic, OrderedProbit, Ordinal
 from emdsl.language.laws.law import Formal, Law, Support, Tensor, Window, index_over, larger, smaller
+from emdsl.language.laws.limits import Flat, Limit, Noiseless, multiplier_of
 from emdsl.language.laws.vectors import Box, Dirichlet, InverseWishart, Multinomial, MvNormal
 
 __all__ = [
@@ -17,12 +18,15 @@ __all__ = [
     "Dirichlet",
     "Distribution",
     "Evolving",
+    "Flat",
     "Formal",
     "InverseWishart",
     "Law",
+    "Limit",
     "Markov",
     "Multinomial",
     "MvNormal",
+    "Noiseless",
     "OrderedLogistic",
     "OrderedProbit",
     "Ordinal",
@@ -33,5 +37,6 @@ __all__ = [
     "Window",
     "index_over",
     "larger",
+    "multiplier_of",
     "smaller",
 ]

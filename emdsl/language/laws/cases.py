@@ -13,8 +13,8 @@ from emdsl.algebra.evaluate import Positions, Values, tabulate
 from emdsl.algebra.identities import bounds
 from emdsl.algebra.indices import arrays, free, holds, refs, total
 from emdsl.algebra.nodes import Delta, Differs, Masked, Pick, Require
-from emdsl.algebra.plates import FIRST, LATER
-from emdsl.algebra.symbols import ROW, Array, Index, Ref
+from emdsl.algebra.plates import from_row, up_to_row
+from emdsl.algebra.symbols import ROW, Array, Index, Ref, lag_of
 from emdsl.language.laws.law import (
     Ends,
     Formal,
@@ -28,6 +28,7 @@ from emdsl.language.laws.law import (
     Window,
     index_over,
 )
+from emdsl.language.laws.limits import Noiseless
 
 
 class Point(Law):
@@ -161,7 +162,7 @@ class Cases(Law):
 
 @dataclass(frozen=True)
 class Evolving(Law):
-    """The law of a continuous state: one law for the first row of a series, and one for each later row."""
+    """The law of a continuous state: one law for the rows of a series that lack their past, and one for the rest."""
 
     first: Law
     later: Law
@@ -179,19 +180,27 @@ class Evolving(Law):
         return *self.first.inputs, *self.later.inputs
 
     @property
+    def opening(self) -> int:
+        """The number of rows that have the first law."""
+        return max([1, *map(lag_of, self.later.inputs)])
+
+    @property
     def as_cases(self) -> Cases:
-        return Cases(self.name, (), self.span, 1 + LATER, (self.first, self.later))
+        return Cases(self.name, (), self.span, 1 + from_row(self.opening), (self.first, self.later))
 
     @cached_property
     def has_noise(self) -> Expr:
         """The condition on a row's data that its step has a variance, as q * dt has unless dt is zero."""
+        if isinstance(self.later, Noiseless):
+            return S.One
         spreads = [value.body for formal, value in self.later.arguments if formal.name in ("sd", "var", "cov")]
         zeros = (part for spread in spreads for part in _data_in(spread) if spread.xreplace({part: S.Zero}) == 0)
         return sympy.Mul(*{Differs(part, 0) for part in zeros if not isinstance(part, sympy.exp)})
 
     def log_density(self, x: Tensor) -> Expr:
         """A step with no variance is certain, and has no term."""
-        return Masked(FIRST, self.first.log_density(x)) + Masked(LATER * self.has_noise, self.later.log_density(x))
+        first, later = up_to_row(self.opening), from_row(self.opening) * self.has_noise
+        return Masked(first, self.first.log_density(x)) + Masked(later, self.later.log_density(x))
 
     def sampler(self, read: Reader, rng: Rng) -> Sampler:
         return self.as_cases.sampler(read, rng)

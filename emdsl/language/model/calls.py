@@ -39,6 +39,10 @@ ORDINAL = {"OrderedLogistic": laws.OrderedLogistic, "OrderedProbit": laws.Ordere
 YIELDING: dict[str, type[Law]] = {"Multinomial": laws.Multinomial, "Uniform": laws.Box}
 # The number of axes of each of their arguments that is no scalar.
 RANKS = {"a": 1, "b": 1, "p": 1, "mean": 1, "alpha": 1, "start": 1, "cov": 2, "precision": 2, "scale": 2, "A": 2}
+LIMITS = {
+    0: "Only a state, or an outcome of states, can have no noise.",
+    math.inf: "Only a state's first law, or the law of a latent that is drawn once, can be flat.",
+}
 
 
 def support(node: tree.Call, scope: Scope) -> Support:
@@ -115,11 +119,15 @@ def _evolving(call: tree.Call, scope: Scope, shape: tuple[Expr, ...]) -> Law:
     if not len(nodes) == len(call.arguments) == 2:
         fix = "Write Markov(Normal(0, sd=10), Normal(previous(x), var=q)), or for classes Markov(start, A)."
         raise ModelError(call.span, "Markov takes two distributions: the first row's, and each later row's", fix)
-    first, later = (law(node, scope, shape) for node in nodes if isinstance(node, tree.Call))
+    first, later = (
+        _limit(node, scope, shape, kinds) or law(node, scope, shape)
+        for node, kinds in zip(nodes, (laws.Limit, laws.Noiseless))
+        if isinstance(node, tree.Call)
+    )
     for branch in (*first.branches, *later.branches):
-        if branch.name == "Point":
-            fix = "Give it a tiny variance beside the others, as in Normal(previous(x), var=1e-8)."
-            raise ModelError(branch.span, "a state needs noise of its own, or the log joint has no density", fix)
+        if isinstance(branch, laws.Point):
+            fix = "Let the class choose a variance of zero instead, as in Normal(previous(x), var=[0, q][z])."
+            raise ModelError(branch.span, "in a state's law, Point cannot be one of several Cases", fix)
         if branch.support.whole:
             fix = "For classes write Markov(start, A), with the probabilities of the moves in A."
             raise ModelError(branch.span, "a chain with two distributions has a continuous state", fix)
@@ -127,6 +135,38 @@ def _evolving(call: tree.Call, scope: Scope, shape: tuple[Expr, ...]) -> Law:
             cause = f"a continuous state must be normal, and this {branch.name} is not"
             raise ModelError(branch.span, cause, "For a positive state, let its log be the chain.")
     return laws.Evolving("Markov", (), call.span, first, later)
+
+
+def law_of(statement: tree.Variable, scope: Scope, shape: tuple[Expr, ...]) -> Law:
+    """Returns a variable's law. A latent that is drawn once may be flat, and an outcome of states may have no noise."""
+    assert statement.law
+    states = {array for array, variable in scope.variables.items() if isinstance(variable.law, laws.Evolving)}
+    if statement.kind == "latent" and statement.is_once:
+        return _limit(statement.law, scope, shape, laws.Flat) or law(statement.law, scope, shape)
+    exact = _limit(statement.law, scope, (), laws.Noiseless) if statement.kind == "observed" and states else None
+    return exact if exact and states & {ref.array for ref in exact.inputs} else law(statement.law, scope, shape)
+
+
+def _limit(call: tree.Call, scope: Scope, shape: tuple[Expr, ...], wanted: type[Law]) -> Law | None:
+    """Returns a `Point`, or a `Normal` whose variance is 0 or inf, if the call is one of the kind that is wanted."""
+    name = call.name.text
+    kind: type[Law] = laws.Noiseless
+    if name == "Point":
+        (_, centre), *spread = _match(call, laws.Point.signatures)[1].items()
+    elif name == "Normal" and scope.distributions[name][0].built_in:
+        (_, centre), *spread = _match(call, [option.formals for option in scope.distributions[name]])[1].items()
+    else:
+        return None
+    spreads = [(formal, _scalar_argument(node, formal, scope, shape, ())) for formal, node in spread]
+    for formal, value in spreads:
+        if (number := scope.number(value.body)) not in (0, math.inf):
+            return None
+        kind = laws.Flat if (number == 0) == (formal.name == "precision") else laws.Noiseless
+    if not issubclass(kind, wanted):
+        return None
+    mean = Formal("mean")
+    value = _array_argument(centre, mean, shape[0], scope) if shape else _scalar_argument(centre, mean, scope, (), ())
+    return kind(name, ((mean, value), *spreads), call.span)
 
 
 def _is_box(call: tree.Call, scope: Scope) -> bool:
@@ -232,7 +272,8 @@ def _check_domain(value: Expr, domain: Support, what: str, span: Span, scope: Sc
     if (number := scope.number(value)) is not None:
         is_left_out = domain.open and number == low or domain.whole and number % 1
         if is_left_out or not (low <= number <= high and math.isfinite(number)):
-            raise ModelError(span, f"{what} must be finite" if math.isinf(number) else f"{must}, but is {number:g}")
+            cause = f"{what} must be finite" if math.isinf(number) else f"{must}, but is {number:g}"
+            raise ModelError(span, cause, LIMITS.get(number, "") if what in ("sd of Normal", "var of Normal") else "")
     if domain.whole and arrays(value, "param"):
         raise ModelError(span, f"{must}, so it cannot be estimated", "Make it a const, or a data column.")
     is_unknown = isinstance(value, Ref) and value.array.role in ("param", "latent")

@@ -24,7 +24,7 @@ from emdsl.language.model.groupings import Grouping, Nesting, groupings_of
 from emdsl.language.model.ir import Derived, Model, Parameter
 from emdsl.language.model.scope import Scope
 from emdsl.language.model.shapes import shape_words
-from emdsl.language.model.soundness import check_soundness
+from emdsl.language.model.soundness import check_soundness, with_singular_laws
 from emdsl.language.model.ties import check_ties, stated_nesting
 from emdsl.language.model.transforms import check_functions
 from emdsl.language.model.variables import Variable, label_count
@@ -61,7 +61,7 @@ def _checked(name: str, source: Source, overridden: tuple[tuple[str, str], ...],
         is_sure = not scope.has_looked_ahead or [v.array for v in foreseen] == [v.array for v in model.variables]
         nesting, foreseen = nesting or stated_nesting(model), model.variables
         if is_sure and nesting == model.nesting:
-            check_soundness(model)
+            check_soundness(model := with_singular_laws(model))
             check_ties(model)
             return model
     span = next(variable.span for variable in model.variables if variable.lagged)
@@ -301,7 +301,7 @@ class _Checker:
         law, censoring, levels = None, None, expressions.size(statement.levels, scope) if statement.levels else None
         if statement.law:
             with scope.local({letter.text: Tensor(axis)} if letter else {}):
-                law = calls.law(statement.law, scope, event)
+                law = calls.law_of(statement, scope, event)
             law, censoring = wrappers.uncensored(law, statement)
             _check_event(statement, law, event)
             levels = label_count(law, scope.variables)

@@ -26,6 +26,7 @@ from emdsl.language.laws import (
     Tensor,
     Truncated,
     index_over,
+    multiplier_of,
 )
 from emdsl.language.model.groupings import Grouping, Nesting
 from emdsl.language.model.variables import Variable, copied
@@ -205,7 +206,8 @@ class Model:
             if variable.law and not {variable.array, *variable.parents}.isdisjoint(moving):
                 moving += [array for array in of_rows if array in (variable.array, *variable.parents)]
                 densities = (law.log_density(variable.draw) for law in variable.branches if not isinstance(law, Point))
-                if variable.censoring or any(degree(tidy(density), moving) > 2 for density in densities):
+                unknowns = [*moving, multiplier_of(variable.array)]
+                if variable.censoring or any(degree(tidy(density), unknowns) > 2 for density in densities):
                     return True
         return False
 
@@ -294,6 +296,15 @@ class Model:
     def evolving(self) -> tuple[Variable, ...]:
         """The continuous states."""
         return tuple(variable for variable in self.variables if isinstance(variable.law, Evolving))
+
+    @property
+    def flat(self) -> tuple[Variable, ...]:
+        return tuple(latent for latent in self.latents if latent.flat_rows)
+
+    @property
+    def solved_flat(self) -> tuple[Variable, ...]:
+        """The flat latents that a linear system finds. Unlike the Kalman filter, it does not tell if any stay open."""
+        return tuple(latent for latent in self.flat if latent.is_once or self.is_joint)
 
     @property
     def looked_back_at(self) -> dict[str, int]:

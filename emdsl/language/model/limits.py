@@ -14,4 +14,5 @@ MAX_DERIVED = 100_000  # entries of a derived quantity that is reported
 MAX_POWER = 1000
 MAX_INTEGRATED = 20  # dimensions of one numerical integral
 MAX_GROUPINGS = 8
+MAX_STATE_LAG = 60  # rows that a state looks back
 MAX_LAG = 1000  # rows back

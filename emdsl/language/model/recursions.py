@@ -17,7 +17,7 @@ from emdsl.algebra.calculus import degree, derivative
 from emdsl.algebra.evaluate import Positions, Values
 from emdsl.algebra.indices import rewrite
 from emdsl.algebra.nodes import Delta
-from emdsl.algebra.plates import LATER
+from emdsl.algebra.plates import LATER, STEP
 from emdsl.algebra.staging import compiled, interpreted
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, lag_of
 from emdsl.errors import FitError
@@ -25,8 +25,7 @@ from emdsl.language.laws import Law, Markov, Tensor
 from emdsl.language.laws.law import Places, Reader, Rng, Sampler
 from emdsl.language.laws.vectors import TOTAL
 from emdsl.language.model.variables import Variable
-from emdsl.numerics.kalman import congruent, flipped, product, recurrence
-from emdsl.numerics.paths import root_of
+from emdsl.numerics.kalman import congruent, flipped, product, recurrence, root_of
 
 CELLS = 2**21  # numbers in hand at a time
 STEP_COST = 5000  # of one compiled step, in multiplications within an array
@@ -121,7 +120,8 @@ class _Drawing:
         self, targets: Sequence[Target], values: Values, drawn: Sequence[Variable], steps: np.ndarray, rng: Rng
     ) -> None:
         self.targets, self.steps, self.rng = targets, steps, rng
-        self.values = {**values, LATER.array: steps > 1} | {t.variable.array: np.zeros(t.kept.shape) for t in targets}
+        self.values = {**values, LATER.array: steps > 1, STEP.array: steps}
+        self.values |= {target.variable.array: np.zeros(target.kept.shape) for target in targets}
         self.lagged = {ref for target in targets for ref in target.law.inputs if lag_of(ref)}
         self.padded = {v.array: v for v in drawn if any(ref.array == v.array for ref in self.lagged)}
         for array, variable in self.padded.items():

@@ -77,6 +77,21 @@ def draw(
     return {array.name: column for array, column in values.items() if array.role in ("data", "latent")}
 
 
+def flat_values(model: Model, rows: Block, latents: Arrays) -> Arrays:
+    """Returns the values of the latents in the places where they are flat, one series after another."""
+    steps = rows.steps(model.series)
+    return {v.name: latents[v.name][..., steps <= v.flat_rows if v.is_chain else [0]] for v in model.flat}
+
+
+def begun_at(model: Model, rows: Block, values: Arrays) -> Arrays:
+    """Returns what `draw` is to keep, given such values. They are used in turn."""
+    begun = {}
+    for latent in (latent for latent in model.flat if latent.name in values):
+        is_flat, given = (rows.steps(model.series) <= latent.flat_rows) | latent.is_once, values[latent.name]
+        begun[latent.name] = np.where(is_flat, given[..., (is_flat.cumsum() - 1) % given.shape[-1]], np.nan)
+    return begun
+
+
 def normal_moments(
     model: Model, known: Values, rows: Block, laws: Mapping[Variable, tuple[Tensor, Tensor]]
 ) -> dict[Variable, tuple[np.ndarray, np.ndarray]]:

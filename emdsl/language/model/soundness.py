@@ -1,6 +1,7 @@
 """Checks that need the whole model: that every part is used, and that every law is a probability distribution."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,11 +14,50 @@ from emdsl.language.laws.grids import as_function, mass
 from emdsl.language.model import limits
 from emdsl.language.model.ir import Model
 from emdsl.language.model.trials import Trial
+from emdsl.language.model.variables import Variable
+from emdsl.numerics.matrices import UNDETERMINED, spectrum
 
 TRIALS = 4
 SUM_TOLERANCE = 1e-9  # of probabilities, which only rounding may keep from adding up to one
 MASS_TOLERANCE = 2e-4  # of a density, which is integrated on a grid
 CHECKED_SHARES = (0.02, 0.2, 0.5, 0.8, 0.98)  # the quantiles at which a cdf is compared with it
+
+
+def with_singular_laws(model: Model) -> Model:
+    """Marks as noiseless each normal law of a state, or of an outcome of states, whose variance is zero in part."""
+    states = {state.array for state in model.evolving}
+    trials = [Trial(model, seed) for seed in range(TRIALS if states else 0)]
+    measured = {variable.array for variable in model.read if not variable.states}
+
+    def marked(law: laws.Law, variable: Variable) -> laws.Law:
+        if isinstance(law, laws.Evolving):
+            return replace(law, first=marked(law.first, variable), later=marked(law.later, variable))
+        is_normal = isinstance(law, laws.Density) and law.distribution.built_in and law.name == "Normal"
+        if not (is_normal or isinstance(law, laws.MvNormal) and variable.is_chain):
+            return law
+        formal, spread = law.arguments[1]
+        tables = [trial.table(spread.body, *spread.axes, *variable.axes[: variable.independent]) for trial in trials]
+        if np.isposinf(tables).all(-1).any() and not arrays(spread.body, "data"):
+            fix = "Give a flat state a line of its own, with the first law Normal(0, sd=inf)."
+            raise ModelError(law.span, "a variance cannot be infinite here", fix)
+        is_singular = _is_singular(np.concatenate(tables, -1), len(spread.axes))
+        # A variance that the data make zero in some steps, as q * dt, keeps its density in the others.
+        is_always = is_singular.all() if measured & set(arrays(spread.body)) else is_singular.any()
+        return laws.Noiseless(law.name, law.arguments, law.span) if is_always and formal.name != "precision" else law
+
+    variables = (
+        replace(v, law=marked(v.law, v)) if v.law and states & {v.array, *v.parents} and not v.censoring else v
+        for v in model.variables
+    )
+    return replace(model, variables=tuple(variables))
+
+
+def _is_singular(table: np.ndarray, axes: int) -> np.ndarray:
+    """Marks the made-up rows in which a matrix [i, j, row] lacks a direction, or in which any variance is zero."""
+    if not axes:
+        return np.atleast_2d(table == 0).max(0)
+    matrices = np.nan_to_num(np.moveaxis(table, -1, 0))
+    return (np.abs(spectrum(matrices)[0][:, 0]) < UNDETERMINED) & np.allclose(matrices, matrices.mT)
 
 
 def check_soundness(model: Model) -> None:
@@ -32,7 +72,7 @@ def check_soundness(model: Model) -> None:
             if not law.distribution.built_in:
                 _check_density(law, trials)
             continue
-        for formal, value in law.arguments:
+        for formal, value in () if isinstance(law, laws.Limit) else law.arguments:
             if formal.name in ("p", "start", "A"):
                 _check_probabilities(law, value, trials)
             elif len(value.axes) == 2:

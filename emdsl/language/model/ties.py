@@ -2,7 +2,7 @@
 
 from emdsl.algebra.symbols import ROW, Ref, lag_of
 from emdsl.errors import ModelError
-from emdsl.language.laws import Evolving, Markov
+from emdsl.language.laws import Evolving, Markov, Noiseless
 from emdsl.language.model import limits
 from emdsl.language.model.groupings import Grouping, Nesting, nesting_from
 from emdsl.language.model.ir import Model
@@ -60,7 +60,9 @@ def check_ties(model: Model) -> None:
         elif variable.group:
             _check_within_groups(model, variable)
         for ref in variable.lagged:
-            _check_lag(variable, model.variable(ref.array.name), ref)
+            _check_lag(model, variable, ref)
+        if isinstance(variable.law, Noiseless):
+            _check_noiseless(model, variable)
 
 
 def how_to_nest(model: Model) -> str:
@@ -111,23 +113,29 @@ def _check_shared(model: Model, variable: Variable) -> None:
             raise ModelError(variable.span, cause)
 
 
-def _carrying(source: Variable) -> str:
-    law = f"Markov(Normal(0, sd=1), Normal(previous({source.name}), var=1e-8))"
-    return f"Carry it in a second state: latent before ~ {law}" if isinstance(source.law, Evolving) else ""
+def _check_noiseless(model: Model, outcome: Variable) -> None:
+    for latent in (v for v in model.latents if v.array in outcome.parents and v.unit == ROW and not v.is_chain):
+        cause = f"{outcome.name} has no noise of its own, so it cannot depend on {latent.name}, which each row draws"
+        raise ModelError(outcome.span, cause, f"Write {latent.name} as the noise: Normal(..., var=...).")
 
 
-def _check_lag(user: Variable, source: Variable, ref: Ref) -> None:
+def _check_lag(model: Model, user: Variable, ref: Ref) -> None:
+    source = model.variable(ref.array.name)
     if source.kind == "latent" and not source.is_chain:
         raise ModelError(user.span, f"{source.name} is no Markov chain, so no line can use its earlier rows")
     if user.kind == "latent" and not user.is_chain:
         cause = f"previous can stand in an observed line or in a Markov chain, and {user.name} is neither"
         raise ModelError(user.span, cause)
-    if lag_of(ref) > 1 and (source.is_chain or user.is_chain):
+    if lag_of(ref) > 1 and model.chain in (source, user):
         cause = f"a Markov chain remembers one row, and this line needs {source.name} from {lag_of(ref)} rows before"
-        raise ModelError(user.span, cause, _carrying(source))
+        raise ModelError(user.span, cause)
+    if source.is_chain and lag_of(ref) > limits.MAX_STATE_LAG:
+        cause = f"a state remembers up to {limits.MAX_STATE_LAG} rows, as its variances grow with their square"
+        raise ModelError(user.span, cause, "For a long season, let a few states turn as sines and cosines do.")
     if isinstance(source.law, Evolving) and not user.is_chain:
         cause = f"previous({source.name}) can stand only in the later law of a Markov chain"
-        raise ModelError(user.span, cause, _carrying(source))
+        law = f"Markov(Normal(0, sd=1), Point(previous({source.name})))"
+        raise ModelError(user.span, cause, f"Carry it in a second state: latent before ~ {law}")
     if isinstance(user.law, Markov) and source is user:
         cause = f"the rows of the matrix already stand for previous({user.name})"
         raise ModelError(user.span, cause, "Write Markov(start, A).")

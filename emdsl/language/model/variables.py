@@ -12,7 +12,7 @@ from emdsl.algebra.identities import bounds
 from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.symbols import ROW, TABLE, Array, Index, Ref, lag_of
 from emdsl.errors import Span
-from emdsl.language.laws import Categorical, Evolving, Formal, Law, Markov, Multinomial, Ordinal, Point, Tensor
+from emdsl.language.laws import Categorical, Evolving, Flat, Formal, Law, Markov, Multinomial, Ordinal, Point, Tensor
 from emdsl.language.model.censoring import Censoring
 from emdsl.language.model.groupings import Grouping
 
@@ -71,6 +71,11 @@ class Variable:
 
     def has_branch(self, kind: type[Law]) -> bool:
         return any(isinstance(branch, kind) for branch in self.branches)
+
+    @property
+    def flat_rows(self) -> int:
+        """The number of first rows in which it takes a flat value. A latent that is drawn once has one."""
+        return (self.law.opening if isinstance(self.law, Evolving) else 1) * self.has_branch(Flat)
 
     @property
     def has_total(self) -> bool:

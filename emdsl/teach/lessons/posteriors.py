@@ -12,6 +12,7 @@ from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.derivation import Derivation
+from emdsl.derive.elimination.normal.states import SMOOTHED
 from emdsl.derive.elimination.operations import (
     Factorise,
     ForwardBackward,
@@ -65,13 +66,16 @@ class Messages:
 
 @dataclass(frozen=True)
 class Solution:
-    """The solution of a sparse system, for which there is no formula to show."""
+    """The solution of a sparse system, or the limit of the filter at a flat start. Neither has a formula to work."""
 
-    operation: Factorise | Substitute
+    operation: Factorise | Substitute | Kalman
     definitions: tuple[Definition, ...]  # what it is given
 
     @property
     def results(self) -> tuple[Ref, ...]:
+        if isinstance(self.operation, Kalman):  # the filter's variances have no limit in the first rows
+            shown = [*SMOOTHED, *["predicted", "filtered", "pull"] * ("pull" in self.operation.results)]
+            return tuple(ref for name, ref in self.operation.results.items() if name in shown)
         return results_of(self.operation)
 
 
@@ -142,8 +146,9 @@ class Posteriors:
                 self.spelt[operation] = step
                 yield step
             elif isinstance(operation, Kalman):
-                self.spelt[operation] = recursions(operation, tuple(map(self.definition, operation.inputs)))
-                yield self.spelt[operation]
+                given = tuple(map(self.definition, operation.inputs))
+                self.spelt[operation] = recursions(operation, given)
+                yield self.spelt[operation] if operation.flat.value == 0 else Solution(operation, given)
             elif isinstance(operation, Factorise | Substitute):
                 yield Solution(operation, tuple(map(self.definition, definitions_in(operation))))
 

@@ -3,16 +3,18 @@
 import functools
 from dataclasses import dataclass
 
-from sympy import Expr, S
+from sympy import Expr, S, pi
 
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import all_indices, rename, total
-from emdsl.algebra.nodes import Inverse, LogDet
+from emdsl.algebra.nodes import Delta, Inverse, LogDet
 from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import ROW, Array, Look, Ref
 from emdsl.derive.definitions import Definition
 from emdsl.derive.elimination.operations import Kalman
 from emdsl.typeset.formulas.phrases import LAST, Either, Terms
+
+WIDTH = Array("#width", "const", 0, look=Look("κ"))[()]  # the variance of which a flat law is the limit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,10 +27,11 @@ class Recursions:
     smooth: tuple[Definition, ...]
     evidence: tuple[Definition, ...] = ()
     cross: tuple[Definition, ...] = ()
+    multipliers: tuple[Definition, ...] = ()
 
     @property
     def definitions(self) -> tuple[Definition, ...]:
-        return *self.inputs, *self.predict, *self.update, *self.evidence, *self.smooth, *self.cross
+        return *self.inputs, *self.predict, *self.update, *self.evidence, *self.smooth, *self.cross, *self.multipliers
 
 
 class _Matrices:
@@ -54,6 +57,9 @@ class _Matrices:
     def log_det(self, matrix: Expr) -> Expr:
         return LogDet(matrix, *self.axes) if self.axes else Log(matrix)
 
+    def diagonal(self, vector: Expr) -> Expr:
+        return vector * Delta(*self.axes) if self.axes else vector
+
     def around(self, outer: Expr, inner: Expr) -> Expr:
         return self.times(outer, inner, self.transposed(outer))
 
@@ -64,26 +70,105 @@ def _at(by: int, expr: Expr) -> Expr:
 
 def recursions(step: Kalman, inputs: tuple[Definition, ...]) -> Recursions:
     """Returns the recursions in the letters of the elimination of states. A pass for slopes needs only the means."""
-    linalg = _Matrices(step)
-    first_variance, first_mean, W, T, c, J, eta = (definition.ref for definition in step.inputs)
-    a, P, f, F, e, m, V, C = {**(step.like or step).results, **step.results}.values()
-    gain: Ref = Array(f"#gain {V.array.name}", "posterior", look=Look("B"))[C.indices]
-    predicted = Definition(a, Either(FIRST, first_mean, Terms(linalg.times(T, _at(-1, f)), c)))
-    filtered = Definition(f, linalg.times(F, linalg.times(linalg.inverse(P), a) + eta))
-    smoothed = Definition(m, Either(LAST, f, Terms(f, linalg.times(gain, _at(1, m - a)))))
+    formulas = _Formulas(step)
+    stages = formulas.without_inverses() if step.is_singular else formulas.with_inverses()
+    stages |= {"predict": formulas.predict(), "evidence": [formulas.evidence()]}
     if step.like:
-        fresh = tuple(new for new, old, shared in zip(inputs, step.inputs, step.like.inputs) if old != shared)
-        return Recursions(inputs=fresh, predict=(predicted,), update=(filtered,), smooth=(smoothed,))
-    distance = total((f - a) * linalg.times(linalg.inverse(P), f - a), *step.axes[:1])
-    return Recursions(
-        inputs=inputs,
-        predict=(predicted, Definition(P, Either(FIRST, first_variance, Terms(linalg.around(T, _at(-1, F)), W)))),
-        update=(Definition(F, linalg.inverse(linalg.inverse(P) + J)), filtered),
-        evidence=(Definition(e, (linalg.log_det(F) - linalg.log_det(P) - distance) / 2),),
-        smooth=(
-            Definition(gain, linalg.times(F, linalg.transposed(_at(1, T)), linalg.inverse(_at(1, P)))),
-            smoothed,
-            Definition(V, Either(LAST, F, Terms(F, linalg.around(gain, _at(1, V - P))))),
-        ),
-        cross=(Definition(C, Either(LATER, linalg.times(V, linalg.transposed(_at(-1, gain))), S.Zero)),),
-    )
+        inputs = tuple(new for new, old, shared in zip(inputs, step.inputs, step.like.inputs) if old != shared)
+    wanted = {*step.results.values(), formulas.r, *([] if step.like else formulas.helpers)}
+    wanted |= {formulas.u} if step.is_singular else set()
+    kept = {name: tuple(line for line in stage if line.ref in wanted) for name, stage in stages.items()}
+    return Recursions(inputs=inputs, **kept)
+
+
+class _Formulas:
+    def __init__(self, step: Kalman) -> None:
+        self.step, self.linalg = step, _Matrices(step)
+        self.results = {**(step.like or step).results, **step.results}
+        self.a, self.P, self.f, self.F, self.m, self.V, self.C, *_ = self.results.values()
+        self.W, self.T, self.c, self.J, self.eta, self.L = (definition.ref for definition in step.inputs[2:8])
+        self.flat, self.tied = (part.ref if part.value != 0 else S.Zero for part in (step.flat, step.tied))
+        self.u, self.r = self.results.get("pull", _like(self.m, "u")), _like(self.m, "r")
+        self.helpers = [_like(self.C, letter) for letter in "BKN"]
+
+    def _result(self, name: str, value: Expr) -> Definition:
+        """Defines one of the results. If the E-step has no use for it, the definition is left out later."""
+        return Definition(self.results.get(name, WIDTH), value)
+
+    def predict(self) -> list[Definition]:
+        linalg, step = self.linalg, self.step
+        flat, later = linalg.diagonal(self.flat), Terms(linalg.around(self.T, _at(-1, self.F)), self.W)
+        wide = WIDTH * (linalg.around(self.L, flat) if step.has_loading else flat)
+        variance = Either(FIRST, step.start_variance.ref, later)
+        return [
+            Definition(self.a, Either(FIRST, step.start.ref, Terms(linalg.times(self.T, _at(-1, self.f)), self.c))),
+            Definition(self.P, variance if wide == 0 else Terms(wide, variance)),
+        ]
+
+    def evidence(self) -> Definition:
+        linalg, axes, gap = self.linalg, self.step.axes[:1], self.f - self.a
+        volume, pull = linalg.log_det(self.helpers[1]), self.u
+        if not self.step.is_singular:
+            volume, pull = linalg.log_det(self.F) - linalg.log_det(self.P), linalg.times(linalg.inverse(self.P), gap)
+        volume += total(self.flat, *axes) * Log(2 * pi * WIDTH) - total(self.tied, *axes) * Log(2 * pi)
+        if "volume" in self.results:
+            return self._result("volume", volume / 2)
+        return self._result("evidence", (volume - total(gap * pull, *axes)) / 2)
+
+    def with_inverses(self) -> dict[str, list[Definition]]:
+        """Returns the filter in precisions, and the smoother of Rauch, Tung and Striebel."""
+        linalg, a, P, f, F, m, V, B = self.linalg, self.a, self.P, self.f, self.F, self.m, self.V, self.helpers[0]
+        return {
+            "update": [
+                Definition(F, linalg.inverse(linalg.inverse(P) + self.J)),
+                Definition(f, linalg.times(F, linalg.times(linalg.inverse(P), a) + self.eta)),
+                Definition(self.u, linalg.times(linalg.inverse(P), f - a)),
+            ],
+            "smooth": [
+                Definition(B, linalg.times(F, linalg.transposed(_at(1, self.T)), linalg.inverse(_at(1, P)))),
+                Definition(m, Either(LAST, f, Terms(f, linalg.times(B, _at(1, m - a))))),
+                Definition(V, Either(LAST, F, Terms(F, linalg.around(B, _at(1, V - P))))),
+            ],
+            "cross": [Definition(self.C, Either(LATER, linalg.times(V, linalg.transposed(_at(-1, B))), S.Zero))],
+        }
+
+    def without_inverses(self) -> dict[str, list[Definition]]:
+        """Returns the recursions of Durbin and Koopman, and the moments of the multipliers."""
+        linalg, a, P, f, F, u, r = self.linalg, self.a, self.P, self.f, self.F, self.u, self.r
+        times, turned, (B, K, N) = linalg.times, linalg.transposed, self.helpers
+        seen, loose = self.J + linalg.diagonal(self.tied), linalg.diagonal(1 - self.tied)
+        kept, ahead = times(K, loose) if self.tied != 0 else K, times(F, turned(_at(1, self.T)))
+        carried = times(self.T, _at(-1, F))
+
+        def by_entry(matrix: Expr) -> Expr:
+            return times(turned(self.L), matrix) if self.step.has_loading else matrix
+
+        return {
+            "update": [
+                Definition(K, linalg.inverse(loose + times(seen, P))),
+                Definition(u, times(K, self.eta - times(seen, a))),
+                Definition(f, Terms(a, times(P, u))),
+                Definition(F, times(P, kept)),
+            ],
+            "smooth": [
+                Definition(B, Either(LAST, S.Zero, times(kept, turned(_at(1, self.T))))),
+                Definition(r, Terms(u, times(B, _at(1, r)))),
+                Definition(N, Terms(times(K, seen), linalg.around(B, _at(1, N)))),
+                Definition(self.m, Either(LAST, f, Terms(f, times(ahead, _at(1, r))))),
+                Definition(self.V, Either(LAST, F, Terms(F, -linalg.around(ahead, _at(1, N))))),
+            ],
+            "cross": [Definition(self.C, Either(LATER, Terms(carried, -times(P, N, carried)), S.Zero))],
+            "multipliers": [
+                self._result("multiplier", by_entry(r)),
+                self._result("multiplier_variance", -turned(by_entry(turned(by_entry(N))))),
+                self._result("with_state", by_entry(linalg.diagonal(S.One) - times(N, P))),
+                self._result("with_before", Either(LATER, -by_entry(times(N, carried)), S.Zero)),
+            ],
+        }
+
+
+def _like(ref: Ref, letter: str) -> Ref:
+    """Returns an array of the same shape. Beside a slope, it is named as a slope."""
+    look = ref.array.look
+    look = Look(look.letter, letter + look.tag[1:]) if look and look.tag else Look(letter)
+    return Array(f"#{letter} {ref.array.name}", "posterior", look=look)[ref.indices]

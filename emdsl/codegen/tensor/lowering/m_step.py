@@ -28,7 +28,7 @@ def m_step(derivation: Derivation, describe: Describe) -> Function:
     for update in derivation.updates:
         if isinstance(update, updates.Redundant):
             continue
-        if isinstance(update, updates.Newton):
+        if isinstance(update, updates.Newton | updates.Ascent):
             scope.arrays |= dict(zip(update.arrays, _newton(scope, update, describe(update))))
         else:
             (array,) = update.arrays
@@ -63,15 +63,17 @@ def objective(derivation: Derivation, system: updates.Newton) -> Objective:
     )
 
 
-def _newton(scope: Scope, system: updates.Newton, comment: str) -> list[Tensor]:
+def _newton(scope: Scope, system: updates.System, comment: str) -> list[Tensor]:
     """Returns the unknowns' new values."""
     build, model, names = scope.build, scope.model, tuple(array.name for array in system.arrays)
+    is_ascent = isinstance(system, updates.Ascent)
+    read = [param.array for param in model.params] if is_ascent else arrays(system.terms, "param")
     newton = op.Newton(
         unknowns=names,
-        given=tuple(dict.fromkeys(array.name for array in (*system.arrays, *arrays(system.terms, "param")))),
+        given=tuple(dict.fromkeys(array.name for array in (*system.arrays, *read))),
         batch=len(system.batch),
         domains=tuple(model.param(name).domain for name in names),
-        is_one_step=bool(system.on_rows),
+        is_one_step=is_ascent or bool(system.on_rows),
     )
     solved = build.apply(newton, *(scope.array(model.param(name).array) for name in newton.given))
     named = build.named(solved.tensor, *names, comment=comment, is_param=True)

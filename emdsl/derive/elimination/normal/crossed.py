@@ -28,7 +28,7 @@ from emdsl.derive.elimination.protocol import Hidden
 from emdsl.derive.elimination.remarks import Equation, Line, Listed, listed, remark
 from emdsl.derive.joint import Continuous, Term
 from emdsl.errors import ModelError
-from emdsl.language.laws import Evolving, Point, Tensor
+from emdsl.language.laws import Evolving, Noiseless, Point, Tensor
 from emdsl.language.model.ir import Model
 from emdsl.numerics.paths import sparse_deviations
 
@@ -36,9 +36,10 @@ from emdsl.numerics.paths import sparse_deviations
 def stacks_of(model: Model, hidden: list[Continuous], terms: list[Term]) -> dict[Index, Stack]:
     """Returns the unknowns of each grouping and of the rows, as one stack for each."""
     for state in (unknown.variable for unknown in hidden if isinstance(unknown.variable.law, Evolving)):
-        if state.has_branch(Point) or any(child.has_branch(Point) for child in model.children(state)):
+        if any(line.has_branch(Point) or line.has_branch(Noiseless) for line in (state, *model.children(state))):
             cause = f"{state.name} is seen through a link or crossed with groups, so it and its outcomes need noise"
-            raise ModelError(state.span, cause, "For a slope that never changes, use a parameter times the time.")
+            fix = "Give each a variance. A slope or a season that never changes can be parameters instead."
+            raise ModelError(state.span, cause, fix)
     by_unit = {unit: [unknown for unknown in hidden if unit_of(unknown.plates) == unit] for unit in model.units}
     return {unit: Stack.of(unknowns, terms) for unit, unknowns in by_unit.items() if unknowns}
 

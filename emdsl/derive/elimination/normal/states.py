@@ -1,25 +1,28 @@
 """The continuous states of Markov chains, by the Kalman filter and smoother.
 
-The chains' own terms are a normal density of each state given the one before, and its mean and variance are read off
-them as a posterior's are. The other terms in a row's state are a quadratic too. That is all that the filter needs.
+Each chain's own terms are a normal density, whose mean and variance are read off them as a posterior's are, or the
+Lagrangian of an equation with no noise. Together they give a row's states from those before. The other terms in a row's
+states are a quadratic. That is all that the filter needs.
+
+An outcome with no noise is one more such equation. Its residual joins the states, and is known to be zero.
 
 A real latent of the series may stand in those terms. The means are then linear in it, and their slopes obey the same
 recursions.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from sympy import Add, Expr, Mul, Pow, S
+from sympy import Add, Expr, Pow, S
 
-from emdsl.algebra.calculus import contract
-from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import all_indices, free, rename, rewrite, total
-from emdsl.algebra.nodes import Delta, Differs, Inverse, LogDet, Over
-from emdsl.algebra.plates import FIRST, LATER
-from emdsl.algebra.symbols import ROW, Index, Look, Ref, ordered
+from emdsl.algebra.calculus import contract, derivative
+from emdsl.algebra.indices import all_indices, arrays, free, holds, rename, rewrite, substitute, total
+from emdsl.algebra.nodes import Delta, Differs, Inverse, LogDet, Masked, Over
+from emdsl.algebra.plates import FIRST, LATER, from_row, up_to_row
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, lag_of, ordered
 from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.normal.gaussian import Gaussian, check_quadratic
@@ -37,9 +40,10 @@ from emdsl.derive.elimination.operations import Kalman
 from emdsl.derive.elimination.protocol import Hidden, terms_with
 from emdsl.derive.elimination.remarks import Equation, Line, Listed, listed, remark
 from emdsl.derive.joint import Continuous, Term
-from emdsl.language.laws import Evolving, Tensor
+from emdsl.language.laws import Evolving, Noiseless, Tensor, multiplier_of
 from emdsl.language.model.ir import Model
 from emdsl.numerics.paths import normal_path
+from emdsl.rows.blocks import LEFT_OPEN
 
 # What the filter and the smoother give: each with its letter, and its number of axes.
 RESULTS = {
@@ -47,40 +51,89 @@ RESULTS = {
     "predicted_variance": ("P", 2),
     "filtered": ("f", 1),
     "filtered_variance": ("F", 2),
-    "evidence": ("e", 0),
     "mean": ("m", 1),
     "variance": ("V", 2),
     "cross": ("C", 2),  # the covariance with the state before
+    "evidence": ("e", 0),
+    "volume": ("v", 0),
+    "pull": ("u", 1),
+    "undetermined": ("o", 0),
+    "multiplier": ("m λ", 1),
+    "multiplier_variance": ("V λ", 2),
+    "with_state": ("C λ", 2),
+    "with_before": ("B λ", 2),
 }
-MEANS, SPREADS = ("predicted", "filtered", "mean"), ("variance", "cross")
+ALWAYS, OF_MULTIPLIERS = [*RESULTS][:7], [*RESULTS][-4:]
+SMOOTHED = ["mean", "variance", "cross", *OF_MULTIPLIERS]
+
+
+@dataclass(frozen=True)
+class _Recent(Stack):
+    """Each entry of an unknown has so many places as its depth, for its values in this row and in earlier ones."""
+
+    depths: tuple[int, ...] = ()
+
+    def place(self, unknown: Continuous, entry: Sequence[Expr], back: int = 0) -> Expr:
+        at = self.unknowns.index(unknown)
+        before = Add(*(depth * other.size for other, depth in zip(self.unknowns[:at], self.depths)))
+        return before + self.depths[at] * (unknown.place(entry) - 1) + back + 1
+
+    def seed(self, *axis: Index) -> Callable[[Ref], Expr]:
+        """Every earlier row is read from the stack of the row before."""
+
+        def of(ref: Ref) -> Expr:
+            if min(lag_of(ref), 1) != self.lag:
+                return S.Zero
+            unknown = self.unknowns[self.arrays.index(ref.array)]
+            return Delta(self.place(unknown, ref.indices[:-1], lag_of(ref) - self.lag), *axis) if axis else S.One
+
+        return of
+
+    def vector(self, values: Mapping[Continuous, Expr], back: int = 0) -> Expr:
+        """Returns the vector with these values, each along its unknown's own axis, in the places of one lag."""
+        if not self.axes:
+            return Add(*values.values())
+        return Add(*(total(Delta(self.place(u, u.axes, back), self.axes[0]) * v, *u.axes) for u, v in values.items()))
 
 
 class States(Gaussian):
-    """Solves a precision that links each row's states with its neighbours' alone."""
+    """Solves a precision that links each row's states with those of a few rows before alone."""
 
     def __init__(self, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> None:
-        check_quadratic(terms, hidden)
-        self.stack = stack = Stack.of(hidden, terms)
-        plates, outer = hidden[0].plates, further_out(model, stack, terms_with(hidden, terms))
-        moves = [term for term in terms if any(term.owner is unknown.variable for unknown in hidden)]
-        rest = [term for term in terms if term not in moves]
-        inputs = _Inputs(stack, collect(model, moves, plates), collect(model, terms_with(hidden, rest), plates), names)
-        self.kalman = inputs.kalman(outer)
+        self.hidden, self.stack = hidden, (stack := _stacked(model, hidden, terms))
+        multipliers = replace(stack, unknowns=tuple(map(_multiplier, stack.unknowns)))
+        check_quadratic(terms, [*hidden, *multipliers.unknowns])
+        owners = [unknown.variable for unknown in stack.unknowns]
+        moves, rest = [t for t in terms if t.owner in owners], [t for t in terms if t.owner not in owners]
+        seen = terms_with(hidden, rest)
+        outer = further_out(model, Stack((*hidden, *multipliers.unknowns), stack.axes), [*moves, *seen])
+
+        wanted = [*ALWAYS, *(["volume", "pull"] if outer else ["evidence"])]
+        wanted += ["undetermined"] * any(owner.flat_rows for owner in owners)
+        has_slopes = any(holds(t.body, *multipliers.arrays) and arrays(t.body, "param") for t in moves)
+        inputs = _Inputs(model, stack, moves, collect(model, seen, hidden[0].plates), names)
+        self.kalman = inputs.kalman(outer, wanted + OF_MULTIPLIERS * has_slopes)
         self.slopes = {other: inputs.slopes(self.kalman, other) for other in outer}  # of the means, on outer latents
 
         results, before = self.kalman.results, replace(stack, lag=1)
-        self.parts = stack.unstacked(results["mean"], names)  # each chain's smoothed mean, with those latents at zero
-        covariances = (
+        # Each chain's smoothed mean, with those latents at zero.
+        self.parts = replace(stack, unknowns=tuple(hidden)).unstacked(results["mean"], names)
+        moved = _moved(self.slopes, "mean")
+        self.means = {unknown: part.ref + stack.part(unknown, moved) for unknown, part in zip(hidden, self.parts)}
+        covariances = [
             Covariance(stack, stack, results["variance"]),
             Covariance(before, before, rename(results["variance"], {ROW: ROW - 1})),
             Covariance(stack, before, results["cross"]),
-        )
-        moved = _moved(self.slopes, "mean")
-        self.means = {unknown: part.ref + stack.part(unknown, moved) for unknown, part in zip(hidden, self.parts)}
-        self.linear = Normal(self.means, covariances)
+        ]
+        means = dict(self.means)
+        if has_slopes:
+            means |= {u: multipliers.part(u, self._mean("multiplier")) for u in multipliers.unknowns}
+            others = zip((multipliers, stack, before), OF_MULTIPLIERS[1:])
+            covariances += [Covariance(multipliers, other, results[name]) for other, name in others]
+        self.linear = Normal(means, tuple(covariances))
         self.operations = (self.kalman, *self.parts, *self.slopes.values())
         self.left = [replace(term, body=self.given_rows("filtered").at_mean(term.body)) for term in rest]
-        self.left.append(Term(hidden[0].variable, plates, (), self.evidence))
+        self.left.append(Term(hidden[0].variable, hidden[0].plates, (), self.evidence))
 
     @staticmethod
     def gather(first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
@@ -94,15 +147,10 @@ class States(Gaussian):
     @property
     def evidence(self) -> Expr:
         """The evidence given the outer latents. A mere correction to its value at zero could cancel."""
-        results, axes = self.kalman.results, self.stack.axes
         if not self.slopes:
-            return results["evidence"]
+            return self.kalman.results["evidence"]
         gap = self._mean("filtered") - self._mean("predicted")
-        before, after = results["predicted_variance"], results["filtered_variance"]
-        if not axes:
-            return (Log(after) - Log(before) - gap**2 / before) / 2
-        distance = total(gap * times(Inverse(before, *axes, *axes), gap, axes), axes[0])
-        return (LogDet(after, *axes) - LogDet(before, *axes) - distance) / 2
+        return self.kalman.results["volume"] - total(gap * self._mean("pull"), *self.stack.axes[:1]) / 2
 
     def _mean(self, which: str) -> Expr:
         return self.kalman.results[which] + _moved(self.slopes, which)
@@ -110,7 +158,7 @@ class States(Gaussian):
     def given_rows(self, which: str) -> Normal:
         """Returns the law of a row's state: "predicted" from the rows before, or "filtered" from those and its own."""
         stack, results = self.stack, self.kalman.results
-        means = {unknown: stack.part(unknown, self._mean(which)) for unknown in stack.unknowns}
+        means = {unknown: stack.part(unknown, self._mean(which)) for unknown in self.hidden}
         return Normal(means, (Covariance(stack, stack, results[f"{which}_variance"]),))
 
     def placed(self, term: Term) -> Term:
@@ -120,26 +168,39 @@ class States(Gaussian):
             return term
         return replace(term, body=rewrite(term.body, partial(_with_unit_variance, law.has_noise.atoms(Differs))))
 
+    def reports(self) -> Iterator[tuple[str, Expr, tuple[Index, ...]]]:
+        if "undetermined" in self.kalman.results:
+            yield LEFT_OPEN, self.kalman.results["undetermined"], (ROW,)
+
     def deviations(self, draws: Draws) -> dict[Stack, np.ndarray]:
         """The posterior is a Markov chain too, which the variances and the covariances of neighbours settle."""
-        stack, plates = self.stack, self.stack.unknowns[0].plates
-        variance, cross = (draws.matrices(self.kalman.results[name], stack.axes, plates) for name in SPREADS)
-        return {stack: normal_path(variance, cross, draws.opens, draws.scores(plates, len(variance)))}
+        stack, plates, results = self.stack, self.hidden[0].plates, self.kalman.results
+        refs = results["variance"], results["cross"], self.kalman.noise.ref
+        variance, cross, noise = (draws.matrices(ref, stack.axes, plates) for ref in refs)
+        path = normal_path(variance, cross, noise, draws.opens, draws.scores(plates, len(variance)))
+        places = {u: draws.table(stack.place(u, u.axes), u.axes, plates)[..., 0, 0] for u in self.hidden}
+        return {Stack((u,), ()): path[np.ravel(at).astype(int) - 1] for u, at in places.items()}
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         stack, kalman = self.stack, self.kalman
-        hidden, stacked = listed(*stack.unknowns), ", stacked into one vector" if stack.unknowns[1:] else ""
+        stacked = ", stacked into one vector" if stack.unknowns[1:] else ""
 
         def shown(definition: Definition) -> Listed:
             return Listed(
                 (Tensor(definition.ref, tuple(axis for axis in stack.axes if axis in definition.ref.indices)),)
             )
 
+        for unknown, depth in zip(stack.unknowns, stack.depths):
+            if depth > 1:
+                yield remark(f"A row's state holds the last {depth} values of {{}}, the latest first.", listed(unknown))
+            elif unknown not in self.hidden:
+                sentence = "The state's last entries are the residuals {} of the outcomes that have no noise."
+                yield remark(sentence, listed(unknown))
         yield remark(
             f"The log joint is quadratic in {{}}{stacked}, and each term holds one row's state or two neighbours'. "
             "From the chain's own terms we read off that a first state is normal with variance {} and mean {}. "
             "A later one has the variance {}, and its mean is {} times the state before, plus {}:",
-            hidden,
+            listed(*stack.unknowns),
             *map(shown, kalman.inputs[:5]),
         )
         yield from map(Equation, kalman.inputs[:5])
@@ -147,7 +208,15 @@ class States(Gaussian):
             "What a row says about its state is in the other terms: minus their second derivative, "
             "and their first derivative at zero. Where nothing is observed, both are zero."
         )
-        yield from (Equation(kalman.information), Equation(kalman.shift), kalman)
+        yield from (Equation(kalman.information), Equation(kalman.shift))
+        sentences = {
+            kalman.tied: "A residual is zero where its outcome was seen, as marked by",
+            kalman.flat: "The entries that are flat in a row are marked by",
+            kalman.loading: "The slope of the state in each entry's own noise is",
+        }
+        for given in (given for given in sentences if given not in kalman.idle):
+            yield from (remark(sentences[given]), Equation(given))
+        yield kalman
         yield remark("So the posterior mean of each state is")
         yield from map(Equation, self.parts)
         for other, slopes in self.slopes.items():
@@ -162,72 +231,143 @@ class States(Gaussian):
             yield remark("With those added, the log of a row's density given the rows before is a quadratic again.")
 
 
+def _stacked(model: Model, states: list[Continuous], terms: list[Term]) -> _Recent:
+    """Returns the states with the earlier values that they need, and the residuals of outcomes with no noise."""
+    depths = {u: max(model.looked_back_at.get(u.array.name, 1), _law_of(u).opening) for u in states}
+    for outcome in (variable for variable in model.observed if isinstance(variable.law, Noiseless)):
+        residual = Array(f"residual_{outcome.name}", "latent", look=Look("ε", outcome.name))
+        depths[Continuous(outcome, residual, states[0].plates)] = 1
+    axes = Stack.of([unknown for unknown, depth in depths.items() for _ in range(depth)], terms).axes
+    return _Recent(tuple(depths), axes, depths=tuple(depths.values()))
+
+
+def _law_of(state: Continuous) -> Evolving:
+    assert isinstance(state.variable.law, Evolving)
+    return state.variable.law
+
+
+def _multiplier(unknown: Continuous) -> Continuous:
+    return replace(unknown, array=multiplier_of(unknown.variable.array))
+
+
 def _moved(slopes: Mapping[Stack, Kalman], which: str) -> Expr:
     return Add(*(moved_by(other, slope.results[which]) for other, slope in slopes.items()))
 
 
+class _Move(NamedTuple):
+    """An unknown given what it depends on. The mean runs along its own axis."""
+
+    mean: Expr
+    noise: Covariance
+
+
+def _move(single: Stack, terms: Expr) -> _Move:
+    """Reads one unknown's move off its terms in some rows. A flat law has none."""
+    (unknown,), axes = single.unknowns, single.axes
+    multiplier = replace(single, unknowns=(_multiplier(unknown),))
+    if holds(terms, *multiplier.arrays) or not holds(terms, unknown.array):
+        mean, variance = at_zero(multiplier.slope(terms, *axes[:1]), multiplier), -multiplier.precision(terms)
+    else:
+        variance = _variance(single, terms)
+        mean = _solved(single, terms, variance, _without_now(single.slope(terms, *axes[:1]), unknown))
+    return _Move(single.part(unknown, _without_now(mean, unknown)), Covariance(single, single, variance))
+
+
+def _without_now(expr: Expr, unknown: Continuous) -> Expr:
+    return substitute(expr, unknown.array, lambda ref: ref if lag_of(ref) else S.Zero)
+
+
+def _moves(single: Stack, terms: Expr) -> tuple[_Move, _Move]:
+    """Returns a state's move in the first row, and in the later ones. It may have its first law in some of those."""
+    law = _law_of(single.unknowns[0])
+    opens, goes_on, tests = up_to_row(law.opening), from_row(law.opening), law.has_noise.atoms(Differs)
+    first, later = (terms.xreplace(dict.fromkeys(tests, S.One) | {opens: S(k), goes_on: S(1 - k)}) for k in (1, 0))
+    # A step's mean does not depend on its variance, so it is read before any is set to zero.
+    later = rewrite(later, partial(_with_unit_variance, tests)) if single.axes and tests else later
+    start, (mean, noise) = _move(single, first), _move(single, later)
+    variance = noise.value * (law.has_noise if single.axes else 1)
+    if law.opening > 1:
+        pairs = (start.mean, mean), (start.noise.value, variance)
+        mean, variance = (Masked(opens, early) + Masked(goes_on, late) for early, late in pairs)
+    return start, _Move(mean, replace(noise, value=variance))
+
+
+def _joined(stack: _Recent, moves: Mapping[Continuous, _Move]) -> tuple[Expr, Expr]:
+    """Returns the stack as a formula of the row before, with each unknown for its own noise; and its variance."""
+    values: dict[Continuous, Expr] = {}
+
+    def in_full(node: Expr) -> Expr:
+        known = (u for u in values if isinstance(node, Ref) and node.array == u.array and not lag_of(node))
+        return next((u.replaced_by(values[u], node) for u in known), node)
+
+    for unknown, move in moves.items():
+        values[unknown] = rewrite(move.mean, in_full) + unknown.entry
+    vector, axes = stack.vector(values), stack.axes
+    noise = Normal({}, tuple(move.noise for move in moves.values()))
+    return vector, noise.covariance(vector, rename(vector, dict(zip(axes, axes[1:]))))
+
+
 class _Inputs:
-    """Reads a filter's inputs off the terms of the chains' `moves`, and off those by which they are `seen`."""
+    """Reads a filter's inputs off the terms of the `moves`, and off those by which the states are `seen`."""
 
-    def __init__(self, stack: Stack, moves: Expr, seen: Expr, names: Names) -> None:
+    def __init__(self, model: Model, stack: _Recent, moves: list[Term], seen: Expr, names: Names) -> None:
         self.stack, self.seen, self.names = stack, seen, names
-        laws = {unknown: unknown.variable.law for unknown in stack.unknowns}
-        self.noisy = {unknown: law.has_noise for unknown, law in laws.items() if isinstance(law, Evolving)}
-        tests = dict.fromkeys(Mul(*self.noisy.values()).atoms(Differs), S.One)
-        self.first, self.later = (moves.xreplace(tests | {FIRST: S(flag), LATER: S(1 - flag)}) for flag in (1, 0))
-        if stack.axes and tests:
-            self.later = rewrite(self.later, partial(_with_unit_variance, tests))
+        first, later, flat, tied = {}, {}, {}, {}
+        for unknown in stack.unknowns:
+            variable, single = unknown.variable, Stack.of([unknown], moves, stack.axes)
+            terms = collect(model, (term for term in moves if term.owner is variable), unknown.plates)
+            if variable.is_chain:
+                first[unknown], later[unknown] = _moves(single, terms)
+                flat[unknown] = up_to_row(variable.flat_rows) if variable.flat_rows else S.Zero
+            else:
+                first[unknown] = later[unknown] = move = _move(single, terms)
+                tied[unknown] = -derivative(move.mean, [variable.array], lambda ref: S(int(not lag_of(ref))))
+        (self.first, self.start_variance), (self.later, self.noise) = _joined(stack, first), _joined(stack, later)
+        for back in range(1, max(stack.depths)):
+            deep = (unknown for unknown, depth in zip(stack.unknowns, stack.depths) if depth > back)
+            self.later += stack.vector({u: rename(u.entry, {ROW: ROW - back}) for u in deep}, back)
+        self.flat, self.tied = stack.vector(flat), stack.vector(tied)
 
-    def kalman(self, outer: Sequence[Stack]) -> Kalman:
+    def kalman(self, outer: Sequence[Stack], wanted: Iterable[str]) -> Kalman:
         stack, axes = self.stack, self.stack.axes
-        start_variance = self._define("start_variance", "P start", _variance(stack, self.first), axes)
-        noise = self._define("noise", "W", _variance(stack, self.later) * self._where_noisy(), axes)
-        transition = self._stepped(noise, -stack.precision(self.later, replace(stack, lag=1)))
+        first, later = (stack.slope(vector, *axes[1:]) for vector in (self.first, self.later))
+        transition = replace(stack, lag=1).slope(self.later, *axes[1:])
+        loading = later if first == later else Masked(FIRST, first) + Masked(LATER, later)
         inputs = {
-            "start_variance": start_variance,
-            "noise": noise,
+            "start_variance": self._define("start_variance", "P start", self.start_variance, axes),
+            "noise": self._define("noise", "W", self.noise, axes),
             "transition": self._define("transition", "T", transition, axes, is_symmetric=False),
             "information": self._define("information", "J", stack.precision(self.seen), axes),
-            **self._linear(start_variance, noise, lambda slope: at_zero(slope, stack, *outer)),
+            **self._linear(lambda vector: at_zero(vector, stack, *outer)),
+            "loading": self._define("loading", "L", loading, axes, is_symmetric=False),
+            "flat": self._define("flat", "h", self.flat, axes[:1]),
+            "tied": self._define("tied", "d", self.tied, axes[:1]),
         }
-        return Kalman(axes=axes, results=self._results(RESULTS, inputs.values()), like=None, **inputs)
+        is_singular = max(stack.depths) > 1 or any(u.variable.has_branch(Noiseless) for u in stack.unknowns)
+        has_loading = any(u.array in other.variable.parents for u in stack.unknowns for other in stack.unknowns)
+        results = self._results(wanted, inputs.values())
+        return Kalman(axes=axes, results=results, has_loading=has_loading, is_singular=is_singular, like=None, **inputs)
 
     def slopes(self, kalman: Kalman, other: Stack) -> Kalman:
-        inputs = self._linear(
-            kalman.start_variance, kalman.noise, lambda gradient: other.slope(gradient, *other.axes[1:]), other
-        )
-        shared = kalman.start_variance, kalman.noise, kalman.transition, kalman.information
-        results = self._results(MEANS, (*shared, *inputs.values()), other)
+        inputs = self._linear(lambda vector: other.slope(vector, *other.axes[1:]), other)
+        means = [name for name in kalman.results if RESULTS[name][1] == 1]
+        results = self._results(means, (*kalman.inputs, *inputs.values()), other)
         return replace(
             kalman, start=inputs["start"], offset=inputs["offset"], shift=inputs["shift"], results=results, like=kalman
         )
 
-    def _linear(
-        self, start_variance: Definition, noise: Definition, part: Callable[[Expr], Expr], by: Stack | None = None
-    ) -> dict[str, Definition]:
-        """Returns the inputs that move the means alone, from a `part` of the first derivatives."""
+    def _linear(self, part: Callable[[Expr], Expr], by: Stack | None = None) -> dict[str, Definition]:
+        """Returns the inputs that move the means alone, each a `part` of a vector that is linear in the latents."""
         stack, along = self.stack, (*(by.axes[1:] if by else ()), *self.stack.axes[:1])
-        first, later, seen = (
-            part(stack.slope(terms, *stack.axes[:1])) for terms in (self.first, self.later, self.seen)
-        )
-        values = {
-            "start": ("a start", _solved(stack, self.first, start_variance.ref, first)),
-            "offset": ("c", self._stepped(noise, later)),
-            "shift": ("η", seen),
+        vectors = {
+            "start": ("a start", self.first),
+            "offset": ("c", self.later),
+            "shift": ("η", stack.slope(self.seen, *stack.axes[:1])),
         }
-        return {name: self._define(name, *formula, along, by, is_symmetric=False) for name, formula in values.items()}
-
-    def _where_noisy(self) -> Expr:
-        """Returns 1 for the entries of a matrix whose two states both have noise in this step, and else 0."""
-        stack, tests = self.stack, set(self.noisy.values())
-        if not stack.axes or len(tests) == 1:
-            return tests.pop() if stack.axes else S.One
-        return Mul(*(stack.stacked(self.noisy, axis) for axis in stack.axes))
-
-    def _stepped(self, noise: Definition, derivative: Expr) -> Expr:
-        """Returns a step's mean. That does not depend on its variance, so it is read before any is set to zero."""
-        variance = noise.ref if self._where_noisy() == 1 else _variance(self.stack, self.later)
-        return _solved(self.stack, self.later, variance, derivative)
+        return {
+            name: self._define(name, letter, part(vector), along, by, is_symmetric=False)
+            for name, (letter, vector) in vectors.items()
+        }
 
     def _define(
         self,

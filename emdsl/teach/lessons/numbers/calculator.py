@@ -10,7 +10,9 @@ from emdsl.algebra.nodes import Delta, Inside, Masked, Rows
 from emdsl.algebra.symbols import ROW, Index, Ref, independent, ordered
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import slots
+from emdsl.derive.elimination.operations import Kalman
 from emdsl.derive.reading import Reading
+from emdsl.numerics import kalman
 from emdsl.rows.blocks import Block
 from emdsl.teach.lessons.numbers.logs import Logs, log_of
 from emdsl.teach.lessons.posteriors import Solution, definitions_of
@@ -77,12 +79,21 @@ class Calculator(Reading):
         for step in self.posteriors.steps:
             self.define(*map(self.logs.definition, definitions_of(step)))
             if isinstance(step, Solution):
-                self.solve(step.operation)
+                if isinstance(step.operation, Kalman):
+                    self._smooth(step.operation)
+                else:
+                    self.solve(step.operation)
                 logs = (ref for ref in step.results if not ref.indices)
                 self.values |= {exp_of(log).array: np.exp(self.values[log.array]) for log in logs}
         with np.errstate(over="ignore"):
             self.values |= {ref.array: np.exp(self.values[log_of(ref).array]) for ref in self.logs.densities}
         return float(self.table(self.logs.value(self.posteriors.total_loglik)))
+
+    def _smooth(self, step: Kalman) -> None:
+        """Takes the results from the kernel, since no variance is both large enough and safe from rounding."""
+        smoother = kalman.Kalman(self.first, *(np.moveaxis(table, -3, -1) for table in self.inputs_of(step)))
+        for name, ref in step.results.items():
+            self.values[ref.array] = getattr(smoother, name).reshape(list(map(self.interpreter.size, ref.indices)))
 
     @property
     def largest_log(self) -> float:

@@ -10,8 +10,8 @@ from emdsl.algebra.indices import array_set, arrays
 from emdsl.algebra.length import length
 from emdsl.algebra.symbols import Array, Ref
 from emdsl.derive.definitions import Definition, inlined
-from emdsl.derive.elimination.operations import Factorise, Substitute
-from emdsl.derive.updates import Formula, Rotation, System
+from emdsl.derive.elimination.operations import Factorise, Kalman, Substitute
+from emdsl.derive.updates import Ascent, Formula, Rotation, System
 from emdsl.teach.lessons.posteriors import SHORT, Bayes, Solution, Step, definitions_of
 from emdsl.teach.lessons.recursions import Recursions
 from emdsl.teach.lessons.sections.expectation import goal
@@ -71,6 +71,8 @@ def _solving(writer: Writer, step: Solution) -> Math:
         tensors = (writer.show.tensor(ref, [index for index in ref.indices if not index.is_unit]) for ref in refs)
         return join(tensors, COMMA)
 
+    if isinstance(step.operation, Kalman):
+        return (*shown(step.results), *word(": by the Kalman filter and smoother, from a flat start"))
     if isinstance(step.operation, Factorise):
         laplace = writer.derivation.e_step.laplace
         where = (*word(", at the mode "), *shown(laplace.modes.values())) if laplace else ()
@@ -84,6 +86,8 @@ def _lead(writer: Writer, update: Hashable, equation: Equation) -> Math:
         return ()
     verb = "takes a Newton step towards" if update.on_rows else "solves"
     verb = verb if equation.sides[-1] == 0 else "climbs, in its domain, by"
+    if isinstance(update, Ascent):
+        verb = "takes a Newton step on the log-likelihood, towards" if equation.sides[-1] == 0 else verb
     if isinstance(update, Rotation):
         verb = "turns in pairs of columns, by" if update.weights is None else "becomes eigenvectors, by"
     return (*writer.show(equation.sides[0].args[1]), *word(f" {verb} "))
@@ -100,11 +104,12 @@ def _bounds(writer: Writer, update: Hashable) -> Math:
 def _needed(writer: Writer, m_step: list[Line]) -> list[Line]:
     """Returns the lines of the E-step that the M-step reads, directly or not."""
     wanted, needed = _read_by(m_step), list[Line]()
+    idle = {given.ref.array for step in writer.posteriors.spelt if isinstance(step, Kalman) for given in step.idle}
     for step in reversed(writer.posteriors.steps):
         given = step.results if isinstance(step, Solution) else [definition.ref for definition in definitions_of(step)]
         if wanted.isdisjoint(ref.array for ref in given):
             continue
-        lines = list(_briefly(writer, step, wanted))
+        lines = [line for line in _briefly(writer, step, wanted) if line[0] not in idle]
         if isinstance(step, Solution) and isinstance(step.operation, Substitute):
             wanted.add(step.operation.system.log_det.array)
         wanted |= _read_by(lines)

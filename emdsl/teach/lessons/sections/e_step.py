@@ -16,7 +16,7 @@ from emdsl.derive.elimination import remarks
 from emdsl.derive.elimination.operations import ForwardBackward, Kalman, Normalise
 from emdsl.derive.joint import Class
 from emdsl.teach.lessons.posteriors import SHORT, Bayes, Messages, definitions_of
-from emdsl.teach.lessons.recursions import Recursions
+from emdsl.teach.lessons.recursions import WIDTH, Recursions
 from emdsl.teach.lessons.sections.setting import all_of
 from emdsl.teach.lessons.writer import Writer, listed
 from emdsl.typeset import forms
@@ -37,6 +37,17 @@ from emdsl.typeset.formulas.phrases import (
 )
 from emdsl.typeset.formulas.symbols import COMMA, Math, Name, applied, join, keyword, word
 from emdsl.typeset.gaps import Gaps, by_row
+
+WITH_INVERSES = (
+    "Precisions add, and so do precisions times means:",
+    "The smoother of Rauch, Tung and Striebel goes backwards. Given the next state, later rows say no more "
+    "about this one. So it passes on to each state a share of what the later rows changed in the next:",
+)
+WITHOUT_INVERSES = (
+    "Some entries have no noise, so we do without the inverse of the predicted variance:",
+    "The smoother of Durbin and Koopman goes backwards. It gathers the slope of the log-likelihood in each predicted "
+    "mean, and minus its curvature. Those correct the filtered mean and variance of the state before:",
+)
 
 
 def e_step(writer: Writer) -> Iterator[Block]:
@@ -137,9 +148,9 @@ class _EStep:
                 recursions = posteriors.spelt[line]
                 assert isinstance(recursions, Recursions)
                 if line.like:
-                    yield from self._defined(*recursions.predict, *recursions.update, *recursions.smooth)
+                    yield from self._defined(*recursions.definitions[len(recursions.inputs) :])
                 else:
-                    yield from self._kalman(recursions)
+                    yield from self._kalman(line, recursions)
             case ForwardBackward():
                 messages = posteriors.spelt[line]
                 assert isinstance(messages, Messages)
@@ -232,25 +243,37 @@ class _EStep:
         yield say("Dividing by its sum makes the responsibilities add up to one:")
         yield from self._defined(bayes.total, bayes.posterior)
 
-    def _kalman(self, steps: Recursions) -> Iterator[Block]:
+    def _kalman(self, step: Kalman, steps: Recursions) -> Iterator[Block]:
+        if step.flat.value != 0:
+            yield say(
+                "A flat law is the limit of a normal density of variance {}, divided by its height. The recursions "
+                "are written for a large {}. The code takes the limit exactly: it runs them as if the flat values were "
+                "known, and then finds those by least squares (de Jong).",
+                *[self.show(WIDTH)] * 2,
+            )
         yield say(
             "One pass forwards and one backwards now give the posterior. The Kalman filter goes forwards. "
             "It predicts the mean and the variance of a state from the rows before it:"
         )
         yield from self._defined(*steps.predict)
-        yield say("Then it takes in the state's own row. Precisions add, and so do precisions times means:")
+        update, smoother = WITHOUT_INVERSES if step.is_singular else WITH_INVERSES
+        yield say(f"Then it takes in the state's own row. {update}")
         yield from self._defined(*steps.update)
-        yield say(
-            "By Bayes' rule, the log of a row's density given those before is its own terms at the filtered mean, plus"
-        )
+        pull = [self.show(whole(ref, *step.axes[:1])) for name, ref in step.results.items() if name == "pull"]
+        less = ", less half the product of {} with the change in that mean" * len(pull)
+        density = "By Bayes' rule, the log of a row's density given those before is its own terms at the filtered mean"
+        yield say(f"{density}{less}, plus", *pull)
         yield from self._defined(*steps.evidence)
-        yield say(
-            "The smoother of Rauch, Tung and Striebel goes backwards. Given the next state, later rows say no more "
-            "about this one. So it passes on to each state a share of what the later rows changed in the next:"
-        )
-        yield from self._defined(*steps.smooth)
+        yield from (say(smoother), *self._defined(*steps.smooth))
         yield say("These are given all the rows. A move holds two states, so Q also needs their covariance:")
         yield from self._defined(*steps.cross)
+        if steps.multipliers:
+            yield say(
+                "Those two derivatives also give the moments of the multipliers. Here are their mean, their variance, "
+                "and their covariances with the state and with the one before. The variance is negative, as a "
+                "multiplier is no random number, but it enters the mean of a quadratic as any other does:"
+            )
+            yield from self._defined(*steps.multipliers)
 
     def _chain(self, step: ForwardBackward, messages: Messages) -> Iterator[Block]:
         writer, show, state = self.writer, self.show, step.state

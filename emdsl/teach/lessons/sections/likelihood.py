@@ -8,10 +8,11 @@ from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Delta, Over, Pick, Rows
-from emdsl.algebra.symbols import ROW, TABLE, Index
+from emdsl.algebra.symbols import ROW, TABLE, Index, lag_of
 from emdsl.derive.definitions import collect
 from emdsl.derive.updates import Rotation
 from emdsl.language.laws import Point
+from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
 from emdsl.teach.lessons.sections.setting import all_of, classes_of, density_of
 from emdsl.teach.lessons.writer import Writer, listed
@@ -40,13 +41,19 @@ LONG = 70  # parts of a formula
 LOG_PRIOR = Log(Probability.of([THETA]))
 
 
+def _about_starts(model: Model) -> str:
+    if any(lag_of(ref) > 1 for state in model.evolving for ref in state.lagged):
+        return " In the first rows, which lack the earlier states that it needs, a chain's factor is the start's."
+    has_chain = bool(model.chain or model.evolving)
+    return " At a chain's first row there is no earlier state, and its factor is the start's." * has_chain
+
+
 def likelihood(writer: Writer) -> Iterator[Block]:
     model, show, hidden = writer.model, writer.show, writer.derivation.joint.hidden
     seen, joint = Observed(), Probability.of([Observed(), Latents()] if hidden else [Observed()], THETA)
     names, true_values = [_hidden(writer, v) for v in hidden], writer.derivation.joint.true_values
     yield ask("Write down the joint density and the log-likelihood." + " Why is that hard to maximise?" * bool(hidden))
-    first = " At a chain's first row there is no earlier state, and its factor is the start's."
-    first = first if model.chain or model.evolving else ""
+    first = _about_starts(model)
     if any(variable.reach for variable in model.observed):
         first += " A row that has too few before it is taken as given, and has no factor."
     factors = writer.cite(*(true_values.get(v.name, v).array for v in model.variables if v.law))

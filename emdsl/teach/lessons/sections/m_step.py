@@ -253,6 +253,13 @@ class _MStep:
     def _method(self, system: System) -> Paragraph:
         if isinstance(system, updates.Rotation):
             return self._turning(system)
+        if isinstance(system, updates.Ascent):
+            return say(
+                "EM cannot move a parameter of an equation that has no noise: the filled-in states satisfy that "
+                "equation only at its old value, so any other would make them impossible. But at the old values these "
+                f"derivatives are those of the {self.writer.objective} itself. So this step climbs that directly, by "
+                "one Newton step that is shortened until it does not fall (ECME). Each trial costs an E-step."
+            )
         if not system.reason:
             return say("These are the normal equations of least squares. They are linear, and are solved together.")
         cause = f"The derivation finds no formula, because {system.reason}."

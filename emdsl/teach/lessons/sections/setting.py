@@ -9,7 +9,7 @@ from sympy import Add, Expr, Mul, S
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import all_indices, arrays, holds, rename, replaced, summands, walk
 from emdsl.algebra.nodes import Delta, Pick, Rows
-from emdsl.algebra.plates import FIRST, STEP
+from emdsl.algebra.plates import FIRST, STEP, up_to_row
 from emdsl.algebra.symbols import ROW, Index, Ref, lag_of
 from emdsl.derive.derivation import prior_density, prior_event
 from emdsl.derive.joint import Class
@@ -144,7 +144,7 @@ def _letters(writer: Writer) -> Iterator[Paragraph]:
         yield say("Group {} has {} rows. Beside a row {}, {} is that row's group.", *map(show, (g, Rows(1, g), ROW, g)))
         for outer in (grouping.plate for grouping in model.groupings if grouping.name in g.holders[-1:]):
             yield say("Beside {}, {} is the group that holds it.", show(g), show(outer))
-    if any(variable.reach > 1 for variable in model.observed):
+    if any(lag_of(ref) > 1 for variable in model.variables for ref in variable.lagged):
         yield say("{} is the place of row {} in its series.", show(STEP), show(ROW))
     for c in classes_of(writer).values():
         if c.value != c.index:
@@ -212,6 +212,14 @@ def _densities(writer: Writer) -> Iterator[Block]:
         yield from (*displays, replace(last, math=join([last.math, _support(writer.show, variable)], WIDE_GAP)))
     for variable in writer.model.censored:
         yield from _censored(writer, variable)
+    for variable in (variable for variable in variables if variable.has_branch(laws.Noiseless)):
+        multiplier = whole(laws.multiplier_of(variable.array)[variable.entry.indices], *variable.axes)
+        yield say(
+            "Where {} has no noise, it has no density. Its equation stands in the exponent instead, "
+            "times a Lagrange multiplier {} that makes it hold.",
+            writer.show(all_of(variable)),
+            writer.show(multiplier),
+        )
     yield from _priors(writer)
     if scaled := [law for variable in variables for law in _scaled_normals(variable)]:
         size = scaled[0].event[0]
@@ -300,8 +308,8 @@ def _forms_of(writer: Writer, variable: Variable) -> list[Equation]:
         return [_density(writer, variable)]
     first, later = (_density(writer, replace(variable, law=part, grouping=None)) for part in (law.first, law.later))
     event, given = first.sides[0].args
-    if writer.model.group:
-        return [equal(Density.of(event, *given, FIRST), first.sides[1]), later]
+    if writer.model.group or law.opening > 1:
+        return [equal(Density.of(event, *given, up_to_row(law.opening)), first.sides[1]), later]
     return [equal(*(rename(side, {ROW: Nth(1)}) for side in first.sides)), later]
 
 

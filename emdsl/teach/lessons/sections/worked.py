@@ -8,7 +8,7 @@ import numpy as np
 from emdsl.algebra.indices import rename
 from emdsl.algebra.symbols import ROW, TABLE, Ref
 from emdsl.derive.definitions import Definition
-from emdsl.derive.updates import Formula, Rotation, System
+from emdsl.derive.updates import Ascent, Formula, Rotation, System
 from emdsl.errors import FitError, listing, plural
 from emdsl.rows.blocks import Block as Rows
 from emdsl.teach.lessons.numbers.arithmetic import spelt_out
@@ -203,6 +203,8 @@ class _Worked:
 
     def _numeric(self, system: System) -> Iterator[Block]:
         method = "One Newton step on" if system.on_rows else "Newton's method on" if system.reason else "Solving"
+        if isinstance(system, Ascent):
+            method = "One Newton step on the log-likelihood, by the slopes"
         if isinstance(system, Rotation):
             method = "Turning each pair of columns for" if system.weights is None else "Taking the eigenvectors for"
         yield say(f"{method} {self.writer.cite(system)} gives")
