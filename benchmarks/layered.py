@@ -1,6 +1,6 @@
-"""Crossed and nested groups beside lme4, and a local level beside statsmodels. Needs R with lme4, and statsmodels.
+"""Crossed and nested groups beside lme4, and series beside statsmodels. Needs R with lme4, and statsmodels.
 
-    python benchmarks/layered.py [crossed] [nested] [level] [counts] [logistic]
+    python benchmarks/layered.py [crossed] [nested] [level] [airline] [counts] [logistic]
 
 Each side is timed from a table in memory to its estimates by maximum likelihood, with its defaults. Neither time
 includes loading the library, and emdsl's includes deriving the model. The memory is the most that emdsl's process held.
@@ -9,6 +9,7 @@ includes loading the library, and emdsl's includes deriving the model. The memor
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 import numpy as np
 from integrated import READ, run
@@ -37,11 +38,11 @@ param q : positive
 latent h ~ Markov(Normal(0, var=q / (1 - phi^2)), Normal(phi * previous(h), var=q))
 observed y ~ Poisson(exp(mu + h))
 """
-LOCAL_LEVEL = """
-def fitted(y):
-    model = UnobservedComponents(y, "local level", loglikelihood_burn=0)
-    model.ssm.initialize_known(np.zeros(1), 1e6 * np.eye(1))
-    return model.fit(disp=False).llf
+STATES = """
+from statsmodels.tsa.api import UnobservedComponents
+def fitted(y, *parts, **more):
+    model = UnobservedComponents(y, *parts, use_exact_diffuse=True, **more)
+    return model.fit(disp=False).llf + model.k_states * np.log(2 * np.pi) / 2  # a flat law has a density of one
 """
 
 
@@ -69,6 +70,11 @@ def scores(rng, rows=1_000_000):
 
 def walk(rng, steps=1_000_000):
     return (np.cumsum(rng.normal(0, 0.3, steps)) + rng.normal(size=steps))[None]
+
+
+def passengers(rng):
+    table = Path(__file__).parents[1] / "tests/tables/airline.csv"
+    return np.log(np.loadtxt(table, delimiter=",", skiprows=1, usecols=1))[None]
 
 
 def counts(rng, steps=2000):
@@ -102,8 +108,13 @@ JOBS = {
     ),
     "level": (
         walk,
-        in_python("from statsmodels.tsa.api import UnobservedComponents" + LOCAL_LEVEL, "fitted(d[0])"),
+        in_python(STATES, "fitted(d[0], 'local level')"),
         in_emdsl("load('local_level')"),
+    ),
+    "airline": (
+        passengers,
+        in_python(STATES, "fitted(d[0], 'local linear trend', seasonal=12)"),
+        in_emdsl("load('seasonal_trend')", se=True),
     ),
     "counts": (
         counts,

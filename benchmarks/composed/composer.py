@@ -87,6 +87,12 @@ LABELLED = [
         10,
     ),
 ]
+FIRST_WITH_LAGS = 6000
+LAGGED = [
+    Latent("latent u ~ Markov(Normal(0, sd=1), Normal(phi * previous(u, 2), var=q))", " + u", NOISE | PHI),
+    Latent("latent u ~ Markov(Normal(0, sd=inf), Normal(-previous(u) - previous(u, 2), var=q / 9))", " + u", NOISE),
+    Latent("latent u per g ~ Markov(Normal(0, var=q), Point(phi * previous(u)))", " + u", NOISE | PHI),
+]
 
 
 @dataclass
@@ -184,6 +190,7 @@ def chosen(rng: np.random.Generator, options: list):
 def compose(seed: int) -> Composition:
     rng, model = np.random.default_rng(seed), Composition(seed)
     continuous = CONTINUOUS + ONCE * (seed >= FIRST_WITH_ONCE) + LABELLED * (seed >= FIRST_WITH_LABELS)
+    continuous += LAGGED * (seed >= FIRST_WITH_LAGS)
     model.latents += [chosen(rng, CLASSES)] if rng.random() < 0.55 else []
     model.latents += [chosen(rng, continuous)] if rng.random() < (0.25 if model.latents else 0.75) else []
     for latent in model.latents:

@@ -303,6 +303,42 @@ def shops_and_months(rng):
     return Truth({"v": rng.uniform(0.2, 1, 3)}, data={"shop": np.arange(600) // 30, "month": np.arange(600) % 30})
 
 
+@case(
+    """
+    # Quarterly demand: a level with a fixed slope, and a season. Nothing is known of where they begin.
+    param q[2] : positive
+    param r    : positive
+    latent   slope  ~ Markov(Normal(0, sd=inf), Point(previous(slope)))
+    latent   level  ~ Markov(Normal(0, sd=inf), Normal(previous(level) + previous(slope), var=q[1]))
+    latent   season ~ Markov(Normal(0, sd=inf), Normal(-sum(previous(season, k) for k in 3), var=q[2]))
+    observed demand ~ Normal(level + season, var=r)
+    """,
+    moved={"demand": (1e6, 1)},  # each flat value would add the log of another unit
+)
+def quarterly_demand(rng):
+    *q, r = rng.uniform([0.2, 0.1, 0.5], [0.6, 0.3, 1])
+    level, season = np.cumsum(rng.normal(0.3, q[0] ** 0.5, 240)), lfilter([1], [1] * 4, rng.normal(0, q[1] ** 0.5, 240))
+    return Truth({"q": q, "r": r}, data={"demand": level + season + rng.normal(0, r**0.5, 240)}, is_drawn=True)
+
+
+@case(
+    """
+    # Stocks whose changes are a moving average, seen exactly.
+    param theta : interval(-1, 1)
+    param v     : positive
+    latent   shock ~ Markov(Normal(0, var=v), Normal(0, var=v))
+    latent   x     ~ Markov(Normal(0, sd=inf), Point(previous(x) + shock + theta * previous(shock)))
+    observed stock ~ Point(x)
+    """,
+    hard=True,
+    moved={"stock": (5000, 1)},
+)
+def summed_moving_average(rng):
+    theta, v = rng.uniform([-0.7, 0.5], [0.7, 2])
+    stock = lfilter([1, theta], [1, -1], rng.normal(0, v**0.5, 200))
+    return Truth({"theta": theta, "v": v}, data={"stock": stock}, is_drawn=True)
+
+
 def fixtures(teams, rounds):
     home, away = np.tile(np.nonzero(1 - np.eye(teams)), rounds)
     return {"home": home + 1, "away": away + 1}
