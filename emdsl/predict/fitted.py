@@ -87,7 +87,7 @@ def fitted_deviation(posterior: Posterior, variable: Variable, wanted: np.ndarra
             squares = scatter(law["p"], expect(law["p"]) / share, expect)
             total[: len(squares)] += np.sqrt(np.where(share > 0, share * squares, 0))
         elif not levels:
-            total += np.sqrt(np.where(share > 0, share * _scatter_of_mean(law, variable, share, expect), 0))
+            total += np.sqrt(np.where(share > 0, share * _scatter_of_mean(law, variable, share, expect), 0).clip(0))
     return total * (cells.sum(0) if variable.has_total else 1)
 
 

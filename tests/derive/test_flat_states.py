@@ -67,9 +67,11 @@ def test_arma_has_the_exact_likelihood(arma):
     assert arma.loglik == approx(-103.2452606, abs=1e-6)
     assert list(arma.params.values()) == approx([579.05546, 0.744899, 0.320589, 0.474940], abs=1e-4)
     assert list(arma.se.values())[:3] == approx([0.350099, 0.077651, 0.113530], rel=2e-3)
-    columns = arma.predict({"y": HURON}, ahead=2)
+    without_errors = bundled("arma").fit({"y": HURON}, restarts=1, init=arma.params)  # as R's forecasts are
+    columns = without_errors.predict({"y": HURON}, ahead=2)
     assert columns["y_mean"][-2:] == approx([579.733373, 579.560436], abs=1e-4)
     assert (columns["y_upper"] - columns["y_mean"])[-2:] / 1.959964 == approx([0.689159, 1.007037], abs=1e-4)
+    assert arma.predict({"y": HURON}, ahead=2)["y_upper"][-1] > columns["y_upper"][-1]
 
 
 def test_an_outcome_with_no_noise_is_judged_by_its_errors_one_step_ahead(arma):
