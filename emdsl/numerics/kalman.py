@@ -280,7 +280,7 @@ class Kalman:
         for _ in range(2):
             reach = np.where(reach > 0, reach, 0) + product(slopes * (1 - identity(noise)), reach)
         noise[..., rows] += product(entering * flipped(reach), flipped(entering))
-        return flat[..., 0, rows][..., columns[0], columns[1]].max(-1)[..., None, None] > 0
+        return flat[..., 0, rows][..., columns[0], columns[1]].sum(-1)[..., None, None] > 0
 
     def _at_end(self, by_series: np.ndarray) -> np.ndarray:
         return np.repeat(by_series, self.ends + 1 - self.starts, -1) if len(self.ends) > 1 else by_series
