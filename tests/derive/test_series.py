@@ -33,8 +33,9 @@ def test_a_local_level_with_gaps(level):
     assert set(level.updates.values()) == {"closed-form"} and not level.warnings
 
 
-def test_states_are_smoothed_filtered_and_forecast(level):
-    columns = level.predict({"y": GAPPED}, ahead=3)
+def test_states_are_smoothed_filtered_and_forecast():
+    """The fit has no errors, since those would widen the intervals, and statsmodels takes its estimates as known."""
+    columns = parsed(LEVEL).fit({"y": GAPPED}).predict({"y": GAPPED}, ahead=3)
     assert columns["level"][[0, 25, 99]] == approx([1098.84995, 930.52999, 834.56942], rel=1e-5)
     assert columns["level_sd"][[0, 25, 99]] == approx([51.271287, 52.223229, 51.317798], rel=1e-4)
     assert columns["level_filtered"][[5, 25]] == approx([1132.37353, 1035.55733], rel=1e-5)
