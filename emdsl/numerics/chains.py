@@ -17,6 +17,7 @@ NO_MOVE = -700  # a lower log of a transition is the finite stand-in for that of
 # Scaled probabilities are fast, and safe if every state can follow every other with a log above this. Otherwise a state
 # whose weight underflows could still turn out to be the only possible one.
 SAFE_TO_SCALE = -80
+SAFE_PATH = -300  # or if no possible path through a series has a lower log, as among a panel's few visits
 MANY_STATES = 6  # from which it pays to avoid the chunks' matrices, and logs
 MOST_IN_LOGS = 12  # states. With more, the matrices take longer in logs than a Python loop over the steps
 MEMORY = 40  # steps, in which a chain has mostly forgotten where it began
@@ -50,10 +51,13 @@ def rescaled(ring: Arithmetic, message: np.ndarray) -> np.ndarray:
     return ring.over(message, ring.total(message.reshape(-1, *message.shape[2:])), out=message)
 
 
-def arriving(ring: Arithmetic, matrices: np.ndarray) -> np.ndarray:
-    """Returns the message that reaches each chunk through the matrices [to, from, ..., chunk], by doubling."""
+def arriving(ring: Arithmetic, matrices: np.ndarray, longest: int) -> np.ndarray:
+    """Returns the message that reaches each chunk through the matrices [to, from, ..., chunk], by doubling.
+
+    Nothing passes the opening of a series, and no more than `longest` chunks in a row lack one.
+    """
     matrices = matrices.copy()
-    for reach in 2 ** np.arange((matrices.shape[-1] - 1).bit_length()):
+    for reach in 2 ** np.arange(min(longest, matrices.shape[-1] - 1).bit_length()):
         later = matrices[..., reach:].swapaxes(0, 1)[:, :, None]
         matrices[..., reach:] = rescaled(ring, ring.move(matrices[..., :-reach], later))
     message = np.roll(ring.total(matrices.swapaxes(0, 1)), 1, -1)[:, None]
@@ -92,7 +96,7 @@ class Chain:
         self.cut(max(MEMORY if self.has_many else 6, len(first) * len(log_joint) // 12_000) | 1)
         if log_transition.min() > SAFE_TO_SCALE:
             self.smooth(SCALED, np.exp(log_transition))
-        elif not (self.has_many and self.smooth_with_floor()):
+        elif not (self.smooth_if_short() or self.has_many and self.smooth_with_floor()):
             self.cut(len(first) if len(log_joint) > MOST_IN_LOGS else self.length)
             self.smooth(LOGS, self.log_transition)
 
@@ -100,6 +104,7 @@ class Chain:
         self.length = min(len(self.first), length)
         self.firsts = self.in_chunks(self.first)
         self.opens = np.ravel(self.firsts.any(-1)).tolist()
+        self.longest = int(np.diff(np.flatnonzero(np.r_[True, self.firsts.any(0), True])).max()) - 1
 
     def smooth(self, ring: Arithmetic, transition: np.ndarray) -> np.ndarray:
         """Works out the posterior. With many states, returns the emissions divided by each step's evidence."""
@@ -119,11 +124,21 @@ class Chain:
 
         if matrices is not None or not settles(ring, sweep, np.full_like(ratios[0], ring.one), -1):
             matrices = self.reduced(ring, moves, ratios) if matrices is None else matrices
-            sweep(arriving(ring, matrices.swapaxes(0, 1)[..., ::-1])[..., ::-1])
+            sweep(arriving(ring, matrices.swapaxes(0, 1)[..., ::-1], self.longest)[..., ::-1])
         self.states = self.in_order(states[:, :, 0] if ring is SCALED else np.exp(states[:, :, 0]))
         tops += np.log(scales, out=scales) if ring is SCALED else np.where(scales > -1e50, scales, -np.inf)
         self.evidence = self.in_order(tops[:, 0])
         return ratios
+
+    def smooth_if_short(self) -> bool:
+        """Scales the probabilities, and says so, if the series are too short for a possible path to underflow."""
+        moves = np.where(self.log_transition > NO_MOVE, self.log_transition, 0).min((0, 1))
+        is_possible = self.log_joint > NO_MOVE
+        logs = np.where(is_possible, self.log_joint - self.log_joint.max(0), 0).min(0) + moves - 1
+        if not np.add.reduceat(logs, np.flatnonzero(np.r_[True, self.first[1:]]), -1).min() > SAFE_PATH:
+            return False
+        self.smooth(SCALED, np.exp(np.maximum(self.log_transition, NO_MOVE)) * (self.log_transition > NO_MOVE))
+        return bool((self.evidence > SAFE_PATH).all())
 
     def smooth_with_floor(self) -> bool:
         """Raises the improbable transitions until they are safe to scale, and tells whether that changed nothing.
@@ -200,7 +215,7 @@ class Chain:
         if self.has_many and (ring is not LOGS or guess.shape[-1] == 1) and settles(ring, sweep, guess, 1):
             return filtered, scales, None
         matrices = self.reduced(ring, moves, emissions)
-        sweep(rescaled(ring, arriving(ring, matrices)))
+        sweep(rescaled(ring, arriving(ring, matrices, self.longest)))
         return filtered, scales, matrices
 
     def pairs(self) -> np.ndarray:
