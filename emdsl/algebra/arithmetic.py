@@ -1,7 +1,8 @@
 """The numbers that an expression is evaluated in, and each operation on arrays of them.
 
-`PLAIN_FLOATS` and `DIGITS` are for checking compiled code, and share nothing with its kernels. In both, log(0) is minus
-infinity, zero times infinity is zero, and what has no real value is NaN.
+`PLAIN_FLOATS` and `DIGITS` are for checking compiled code, and share nothing with its kernels, except that functions of
+matrices have one form in floats. In both, log(0) is minus infinity, zero times infinity is zero, and what has no real
+value is NaN.
 """
 
 import functools
@@ -16,7 +17,8 @@ from sympy import Expr
 
 from emdsl.algebra import nodes
 from emdsl.algebra.functions import LogAddExp, Numerics, numerics_of
-from emdsl.algebra.precision import mp, on_arrays
+from emdsl.algebra.precision import mp, of_matrices, on_arrays
+from emdsl.numerics import matrix_functions
 
 
 def _truth(test: Any) -> np.ndarray:
@@ -61,6 +63,7 @@ class Arithmetic:
     method: Callable[[Numerics], Callable[..., Any]]  # which of a function's implementations it uses
     inverse: Callable[[np.ndarray], np.ndarray]  # of matrices along the last two axes
     log_det: Callable[[np.ndarray], np.ndarray]
+    of_matrix: Callable[..., np.ndarray]  # from a `MatrixFunction`'s word and its matrices
 
     def function(self, kind: type) -> Callable[..., Any]:
         if kind is sympy.Mul:
@@ -68,6 +71,14 @@ class Arithmetic:
         if kind is LogAddExp:  # NumPy limits the arguments of one call
             return lambda *terms: functools.reduce(self.method(kind.numerics), terms)
         return STRUCTURE.get(kind) or self.method(numerics_of(kind))
+
+
+def _of_matrices_in_floats(word: str, *matrices: np.ndarray) -> np.ndarray:
+    if word != "expm":
+        return getattr(matrix_functions, word)(*matrices)
+    # Along the axes of its times the kernel works out equal matrices once, as those of a forecast's paths are.
+    stacks = [np.moveaxis(stack, (-2, -1), (0, 1)) for stack in np.broadcast_arrays(*matrices)]
+    return np.moveaxis(matrix_functions.expm(np.ones(stacks[0].shape[2:]), *stacks), (0, 1), (-2, -1))
 
 
 FLOATS = Arithmetic(
@@ -78,6 +89,7 @@ FLOATS = Arithmetic(
     method=lambda numerics: numerics.value,
     inverse=np.linalg.inv,
     log_det=lambda matrices: np.linalg.slogdet(matrices)[1],
+    of_matrix=_of_matrices_in_floats,
 )
 
 
@@ -131,4 +143,5 @@ DIGITS = Arithmetic(
     method=lambda numerics: on_arrays(numerics.digits),
     inverse=lambda matrices: _gauss_jordan(matrices)[0],
     log_det=lambda matrices: on_arrays(mp.log)(_gauss_jordan(matrices)[1]).sum(-1),
+    of_matrix=of_matrices,
 )

@@ -17,6 +17,7 @@ from emdsl.algebra.indices import (
     opened,
     rebuild,
     rename,
+    scalar_and_matrix,
     total,
     unnest,
     walk,
@@ -24,12 +25,14 @@ from emdsl.algebra.indices import (
 from emdsl.algebra.nodes import (
     Binder,
     Delta,
+    Expm,
     Form,
     Groups,
     Inverse,
     LogDet,
     LogSumExp,
     Masked,
+    MatrixFunction,
     Over,
     Pick,
     Require,
@@ -81,6 +84,8 @@ def _of_binder(e: Binder, d: Callable[[Expr], Expr]) -> Expr:
         return contract(d(e.body), *e.bound)
     if isinstance(e, LogSumExp):
         return contract(sympy.exp(e.body - e) * d(e.body), *e.bound)
+    if isinstance(e, MatrixFunction):
+        return Add(*(_along(e, at, term) for at, part in enumerate(e.matrices) for term in Add.make_args(d(part))))
     i, j = e.bound
     if isinstance(e, LogDet):
         return contract(Inverse(e.body, i, j, i, j) * d(e.body), i, j)
@@ -93,6 +98,13 @@ def _of_binder(e: Binder, d: Callable[[Expr], Expr]) -> Expr:
     row, column = e.args[3:]
     change = rename(d(e.body), {i: a, j: b})
     return -contract(Inverse(e.body, i, j, row, a) * change * Inverse(e.body, i, j, b, column), a, b)
+
+
+def _along(e: MatrixFunction, at: int, change: Expr) -> Expr:
+    """Returns what a change in one of the matrices does: it is a new direction, or takes the place of its own."""
+    scalar, direction = scalar_and_matrix(change, e.bound)
+    kept = [matrix for place, matrix in enumerate(e.matrices) if place != at or place == 0]
+    return scalar * e.func(*kept, direction, *e.bound, *e.position) if change != 0 else change
 
 
 def contract(body: Expr, *indices: Index) -> Expr:
@@ -195,8 +207,12 @@ def _is_long(expr: Expr) -> bool:
 
 
 def _mask_factors(condition: Expr, product: Expr) -> Expr:
-    """Returns Masked(condition, product), still as a product."""
+    """Returns Masked(condition, product), still as a product, and inside any sum over the entries of an expm."""
     factors = Mul.make_args(product)
+    for factor in factors:
+        if isinstance(factor, Over) and any(isinstance(part, Expm) for part in Mul.make_args(factor.body)):
+            summed, body = unnest(factor, free(condition * product))
+            return total(_mask_factors(condition, product / factor * body), *summed)
     if not any(ROW in free(factor) for factor in factors):
         return Masked(condition, S.One) * product
     return Mul(*(Masked(condition, factor) if ROW in free(factor) else factor for factor in factors))

@@ -88,23 +88,25 @@ class Interpreter:
             return of(opened(expr))
         if isinstance(expr, nodes.Rows | nodes.Groups):
             return self._over_units(expr, at)
-        if isinstance(expr, nodes.Inverse):
-            inverses = arithmetic.inverse(self._matrices(expr, at))
-            return inverses[(*np.indices(inverses.shape[:-2], sparse=True), *map(place, expr.args[3:]))]
+        if isinstance(expr, nodes.Inverse | nodes.MatrixFunction):
+            is_inverse, places = isinstance(expr, nodes.Inverse), expr.args[expr.scope + 2 :]
+            function = arithmetic.inverse if is_inverse else partial(arithmetic.of_matrix, expr.word)
+            whole = np.asarray(function(*self._matrices(expr, at)))
+            return whole[(*np.indices(whole.shape[: whole.ndim - len(places)], sparse=True), *map(place, places))]
         if isinstance(expr, nodes.Binder):
             return self._reduced(expr, at)
         return arithmetic.function(type(expr))(*map(of, expr.args))
 
-    def _inside(self, binder: nodes.Binder, at: Positions) -> np.ndarray:
-        outer = {index: at[index] for index in free(binder.body) & free(binder) if index not in binder.bound}
-        return self.table(binder.body, binder.bound, outer)
+    def _inside(self, binder: nodes.Binder, at: Positions, part: int = 0) -> np.ndarray:
+        outer = {index: at[index] for index in free(binder.args[part]) & free(binder) if index not in binder.bound}
+        return self.table(binder.args[part], binder.bound, outer)
 
-    def _matrices(self, binder: nodes.Binder, at: Positions) -> np.ndarray:
-        return np.moveaxis(self._inside(binder, at), (0, 1), (-2, -1))
+    def _matrices(self, binder: nodes.Binder, at: Positions) -> list[np.ndarray]:
+        return [np.moveaxis(self._inside(binder, at, part), (0, 1), (-2, -1)) for part in range(binder.scope)]
 
     def _reduced(self, binder: nodes.Binder, at: Positions) -> Any:
         if isinstance(binder, nodes.LogDet):
-            return self.arithmetic.log_det(self._matrices(binder, at))
+            return self.arithmetic.log_det(*self._matrices(binder, at))
         if isinstance(binder, nodes.LogSumExp):
             return self.arithmetic.function(LogAddExp)(*self._inside(binder, at))
         for cell in (factor for factor in sympy.Mul.make_args(binder.body) if isinstance(factor, Ref)):

@@ -7,7 +7,7 @@ import sympy
 from sympy import Add, Expr, Mul, Pow
 
 from emdsl.algebra.functions import Bracket, Larger, Log, Logistic, LogTail, Magnitude, Smaller, Softplus, Special
-from emdsl.algebra.indices import arrays, children, free, rebuild, rename, total
+from emdsl.algebra.indices import arrays, children, rebuild, rename, scalar_and_matrix, total
 from emdsl.algebra.nodes import Condition, Delta, Form, Inverse, LogDet, Over, Pick
 from emdsl.algebra.symbols import Index, Ref, remembered
 
@@ -96,10 +96,8 @@ def tidy(expr: Expr) -> Expr:
 
 def _matrix_rule(node: LogDet | Inverse | Form) -> Expr:
     i, j = node.bound
-    factors = Mul.make_args(node.args[node.scope - 1])
-    scalar = Mul(*(factor for factor in factors if free(factor).isdisjoint((i, j))))
-    matrix = Mul(*(factor for factor in factors if not free(factor).isdisjoint((i, j))))
-    diagonal = rename(matrix, {j: i}) if {Delta(i, j), Delta(j, i)} & set(factors) else None
+    scalar, matrix = scalar_and_matrix(node.args[node.scope - 1], (i, j))
+    diagonal = rename(matrix, {j: i}) if {Delta(i, j), Delta(j, i)} & set(Mul.make_args(matrix)) else None
     if isinstance(node, Form):
         return scalar * (Form(node.body, matrix, i, j) if diagonal is None else total(node.body**2 * diagonal, i))
     if isinstance(node, LogDet):

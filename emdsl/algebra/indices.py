@@ -246,6 +246,13 @@ def with_plain_dummies(expr: Expr) -> Expr:
     return rewrite(expr, rule)
 
 
+def scalar_and_matrix(product: Expr, axes: Sequence[Index]) -> tuple[Expr, Expr]:
+    """Returns the factors that have none of the axes, and the others."""
+    factors = Mul.make_args(product)
+    scalars = [factor for factor in factors if free(factor).isdisjoint(axes)]
+    return Mul(*scalars), Mul(*(factor for factor in factors if factor not in scalars))
+
+
 def opened(form: Form) -> Expr:
     """Returns a quadratic form as the double sum that it stands for."""
     residual, metric, i, j = form.args

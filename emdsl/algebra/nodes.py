@@ -54,6 +54,42 @@ class Inverse(Binder):
     outside = 2
 
 
+class MatrixFunction(Binder):
+    """MatrixFunction(M_ij, *E_ij, i, j, *position): an entry of a function of a square matrix.
+
+    With directions E it is the derivative along each of them in turn, so its own derivative is one more such node.
+    """
+
+    word: str  # in the language, and for its kernel
+
+    def __new__(cls, *args: Expr) -> Expr:
+        return sympy.S.Zero if 0 in args[1 : len(args) - 2 - cls.outside] else super().__new__(cls, *args)
+
+    @property
+    def scope(self) -> int:  # type: ignore[override]
+        return len(self.args) - 2 - self.outside
+
+    @property
+    def matrices(self) -> tuple[Expr, ...]:
+        return self.args[: self.scope]
+
+    @property
+    def position(self) -> tuple[Expr, ...]:
+        return self.args[self.scope + 2 :]
+
+
+class Expm(MatrixFunction):
+    word, outside = "expm", 2
+
+
+class Stationary(MatrixFunction):
+    word, outside = "stationary", 1
+
+
+class Determinant(MatrixFunction):
+    word = "det"
+
+
 class Form(Binder):
     """Form(residual_i, metric_ij, i, j): the quadratic form of a symmetric metric."""
 

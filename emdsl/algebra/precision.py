@@ -42,6 +42,19 @@ def log_gamma(x: Any) -> Any:
     return mp.inf if mp.isint(x) else mp.re(mp.loggamma(x))
 
 
+def of_matrices(word: str, matrices: np.ndarray) -> np.ndarray:
+    """Returns the `expm`, `det` or `stationary` of each matrix [..., i, j]."""
+
+    def stationary(moves: Any) -> Any:
+        leaving = mp.diag(moves * mp.ones(moves.rows, 1)) - moves
+        return (mp.ones(1, moves.rows) * (leaving + mp.ones(moves.rows)) ** -1).tolist()[0]
+
+    function = {"expm": lambda matrix: mp.expm(matrix).tolist(), "det": mp.det, "stationary": stationary}[word]
+    with mp.extradps(300):  # for an entry that is tiny beside the others
+        values = np.array([function(mp.matrix(matrices[at].tolist())) for at in np.ndindex(matrices.shape[:-2])])
+    return values.reshape(matrices.shape[:-2] + values.shape[1:])
+
+
 def room_for(x: Any, power: int = 1) -> Any:
     """Returns a context with as many more digits as a difference of two numbers of the size x^power loses."""
     return mp.extraprec(power * int(mp.mag(x)) if 1 < abs(x) < mp.inf else 0)

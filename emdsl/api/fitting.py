@@ -33,6 +33,7 @@ from emdsl.infer.separation import with_separation
 from emdsl.infer.verdict import judge
 from emdsl.language.model.values import derived_values
 from emdsl.predict.fitted_model import FittedModel
+from emdsl.predict.impossible import MOST_EXAMINED, check_possible
 from emdsl.predict.labels import positions_of
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import CLUSTER, SAMPLING
@@ -130,6 +131,9 @@ class Fitting:
             start, end = map(self.centring.restored, ends)
             self.record = replace(self.record, flat={name: np.asarray(end[name] - start[name]) for name in line})
         self.interrupted = self.maximum.interrupted
+        has_rates = any(p.is_rate for p in self.problem.program.parameters)  # whose zeros rule some rows out
+        if has_rates and not (model.evolving or model.is_one_unit) and bound.data.count <= MOST_EXAMINED:
+            check_possible(self.problem, self.verdict.params)
         if model.evolving and not self.interrupted:
             self.record.warnings.extend(about_first_states(compiled, bound.encoder, self.problem, self.verdict.params))
         backends.recommend(self.problem.program, bound.data, options.backend, time.monotonic() - began)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.nodes import Expm
 from emdsl.data import remarks
 from emdsl.data.columns.assignment import WEIGHT, Assignment, assign, wanted_names
 from emdsl.data.columns.request import Request
@@ -31,7 +32,7 @@ from emdsl.data.groups.grouping import (
     together,
 )
 from emdsl.data.groups.shared import counted_too_often
-from emdsl.data.groups.still import check_still_steps
+from emdsl.data.groups.still import check_gaps, check_still_steps
 from emdsl.data.sources.arrays import with_column
 from emdsl.data.sources.frames import is_reordered
 from emdsl.data.sources.opening import Input, open_table
@@ -193,6 +194,8 @@ def settled(encoder: Encoder, rows: Block, tally: Tally) -> Block:
     try:
         if model.evolving and len(rows) and not encoder.is_fitted:
             check_still_steps(model, together(model, rows), model.known(encoder.sizes))
+        if len(rows) and any(value.body.has(Expm) for _, value in model.arguments):
+            check_gaps(model, together(model, rows), model.known(encoder.sizes))
         seen = is_observed(model, rows).sum() if encoder.drop_incomplete else 0
         rows = labelled_groups(model, rows, encoder.columns, encoder.drop_incomplete, is_predicted=False)
         tally.incomplete += int(seen and seen - is_observed(model, rows).sum())

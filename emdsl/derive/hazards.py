@@ -7,13 +7,13 @@ from sympy import Add, Expr, Mul, S, exp
 from emdsl.algebra.calculus import degree
 from emdsl.algebra.functions import Log, Logistic
 from emdsl.algebra.indices import arrays, children, free, holds, refs, walk
-from emdsl.algebra.nodes import LogSumExp, Masked, Over
+from emdsl.algebra.nodes import Expm, LogSumExp, Masked, Over
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.joint import Class, Continuous, Term
 from emdsl.derive.updates import Proportions
 from emdsl.language.domains import POSITIVE, PROBABILITY, Covariance, Simplex
-from emdsl.language.laws import Density, Law, Ordinal
+from emdsl.language.laws import Categorical, Density, Law, Ordinal
 from emdsl.language.model.ir import Model, Parameter
 from emdsl.language.model.variables import Variable
 
@@ -176,9 +176,15 @@ def is_regular(derivation: Derivation, param: Parameter) -> bool:
 
 
 def is_shape(model: Model, param: Parameter) -> bool:
-    """Tells whether a scale, a shape or a correlation stands only as a whole argument of built-in laws."""
+    """Tells whether a scale, a shape or a correlation stands only as a whole argument of built-in laws.
+
+    So do the rates of an observed chain in continuous time, and the coefficients of their logs.
+    """
     laws = [law.untruncated for variable in model.variables for law in variable.branches]
     uses = [(law, value.body) for law in laws for _, value in law.arguments if holds(value.body, param.array)]
+    chains = [body.body for law, body in uses if isinstance(law, Categorical) and isinstance(body, Expm)]
+    if chains and len(chains) == len(uses):
+        return all(degree(rates.replace(exp, lambda log: log), [param.array]) == 1 for rates in chains)
     is_built_in = all(not isinstance(law, Density) or law.distribution.built_in for law, _ in uses)
     return not param.domain.is_real and is_built_in and all(isinstance(body, Ref) for _, body in uses)
 

@@ -39,6 +39,7 @@ MAX_WORK = 60_000  # multiplications in mpmath, which take about 0.2 s
 FUNCTION_WORK = 10  # multiplications that take as long as a log
 HUGE, SPARE_DIGITS = 1e50, 220  # the variance that stands for a flat one, as its inverse does for zero
 RIDGE = 1e-14  # of a singular variance's diagonal, so that its rounding leaves it positive
+MATRIX_WORK = 100  # products of matrices that take as long as a function of one
 
 
 def logliks(
@@ -89,6 +90,9 @@ class _Reader(Reading):
         for node in walk(rewrite(definition.value, lambda e: opened(e) if isinstance(e, nodes.Form) else e)):
             if isinstance(node, nodes.Inverse | nodes.LogDet):
                 work += 2 * entries(node.body) * self.interpreter.size(node.bound[0])
+            elif isinstance(node, nodes.MatrixFunction):  # whose derivatives are to be had in floats only
+                products = MAX_WORK if node.matrices[1:] else MATRIX_WORK
+                work += products * entries(node.body) * self.interpreter.size(node.bound[0])
             elif isinstance(node, nodes.Rows | nodes.Groups):
                 work += entries(node) * len(self.first)
             else:

@@ -5,7 +5,18 @@ from collections.abc import Container, Iterator, Sequence
 from sympy import Add, Expr, Mul
 
 from emdsl.algebra.identities import log_of, tidy
-from emdsl.algebra.indices import all_indices, free, holds, opened, rename, rewrite, summands, total, unnest
+from emdsl.algebra.indices import (
+    all_indices,
+    free,
+    holds,
+    opened,
+    rename,
+    rewrite,
+    scalar_and_matrix,
+    summands,
+    total,
+    unnest,
+)
 from emdsl.algebra.nodes import Form, Inverse, LogDet, Over
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive.updates import NoFormula, Rotation
@@ -21,7 +32,7 @@ def diagonalised(model: Model, expr: Expr) -> Expr:
         if not isinstance(node, Inverse | LogDet) or not isinstance(node.body, Over) or node.body.bound[1:]:
             return node
         (i, j), (axis,) = node.bound, node.body.bound
-        sides, weight = _split(node.body.body, {i, j})
+        weight, sides = scalar_and_matrix(node.body.body, (i, j))
         if not _is_one_column(sides, orthogonal, {i, j}, axis) or holds(weight, *orthogonal):
             return node
         if isinstance(node, LogDet):
@@ -29,12 +40,6 @@ def diagonalised(model: Model, expr: Expr) -> Expr:
         return rename(total(sides / weight, axis), dict(zip((i, j), node.args[3:])))
 
     return tidy(rewrite(expr, rule)) if holds(expr, *orthogonal) else expr
-
-
-def _split(product: Expr, indices: set[Index]) -> tuple[Expr, Expr]:
-    """Returns the factors that have any of the indices, and the others."""
-    having = Mul(*(factor for factor in Mul.make_args(product) if free(factor) & indices))
-    return having, Mul(*(factor for factor in Mul.make_args(product) if not free(factor) & indices))
 
 
 def _is_one_column(product: Expr, arrays: Container[Array], rows: set[Index], column: Index) -> bool:
@@ -52,7 +57,7 @@ def rotation(terms: Sequence[Expr], target: Ref) -> Rotation:
     row, column = target.indices[-2:]
     other = row.fresh(all_indices(target))
     parts = [part for term in terms for part in _matrices(term, target, (row, other, column))]
-    weights, matrices = zip(*(_split(part, {column}) for part in parts))
+    matrices, weights = zip(*(scalar_and_matrix(part, [column]) for part in parts))
     is_shared = len(set(weights)) == 1 and free(weights[0]).isdisjoint({row, other})
     return Rotation(
         arrays=(target.array,),

@@ -19,6 +19,7 @@ from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import (
     all_indices,
     arrays,
+    children,
     free,
     holds,
     rebuild,
@@ -31,7 +32,19 @@ from emdsl.algebra.indices import (
     walk,
 )
 from emdsl.algebra.length import length
-from emdsl.algebra.nodes import Binder, Condition, Delta, LogSumExp, Masked, Over, Pick, Require, Seen
+from emdsl.algebra.nodes import (
+    Binder,
+    Condition,
+    Delta,
+    Expm,
+    LogSumExp,
+    Masked,
+    MatrixFunction,
+    Over,
+    Pick,
+    Require,
+    Seen,
+)
 from emdsl.algebra.plates import FIRST, Plates, from_row
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, lag_of, ordered
 from emdsl.derive.joint import (
@@ -126,7 +139,9 @@ class _Builder:
         assert law
         if isinstance(law, Markov):
             k, j = enumerated[0].index, enumerated[0].previous
-            yield from self._terms(variable, Masked(FIRST, Log(law["start"].at(k))) + Log(law["A"].at(j, k)))
+            # In a first row, t - previous(t) may be negative, and its exponential has no log.
+            moves = Masked(from_row(1) if variable.lagged and law["A"].body.has(Expm) else 1, Log(law["A"].at(j, k)))
+            yield from self._terms(variable, Masked(FIRST, Log(law["start"].at(k))) + moves)
         elif variable.censoring:
             yield from self._censored(variable)
         else:
@@ -246,6 +261,8 @@ class _Builder:
 
         The label in s[home] stays a cell of the row, since a table over the labels of several columns would be huge.
         """
+        if isinstance(node, MatrixFunction):
+            return node.position
         if not isinstance(node, Ref):
             return node.args[:1] if isinstance(node, Pick) else ()
         label = node.indices[0] if node.array in self.labelled else None
@@ -257,9 +274,9 @@ class _Builder:
 
         def rule(node: Expr) -> Expr:
             positions = [position.xreplace({column: value}) for position in self._positions(node)]
-            if isinstance(node, Ref):
-                return rebuild(node, (*node.indices[: len(node.indices) - len(positions)], *positions))
-            return Pick(*positions, *node.args[1:]) if isinstance(node, Pick) else node
+            if isinstance(node, Pick):
+                return Pick(*positions, *node.args[1:])
+            return rebuild(node, (*children(node)[: -len(positions)], *positions)) if positions else node
 
         return rewrite(expr, rule)
 

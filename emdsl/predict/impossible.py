@@ -6,12 +6,15 @@ evaluation in many digits has to tell the two apart.
 
 import numpy as np
 
-from emdsl.errors import ModelError, listing, plural, quote
+from emdsl.errors import FitError, ModelError, listing, plural, quote
+from emdsl.fit.engine.problem import Problem
 from emdsl.predict.fitted_model import FittedModel
+from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block, blocks_of
 from emdsl.rows.handling import take
 
 SUSPECT = 300  # below the usual log-likelihood; the stand-in for log(0) is 708 below
+MOST_EXAMINED = 2_000_000  # rows of a fit, which have to be in memory for it
 EXAMINED = 5  # rows, for a notice
 
 
@@ -38,6 +41,22 @@ def marked(fitted: FittedModel, rows: Block, logliks: np.ndarray) -> np.ndarray:
     is_impossible = np.zeros_like(is_suspect)
     is_impossible[np.unique(unit[chosen])] = _are_impossible(fitted, take(rows, chosen))
     return np.where(is_suspect & is_impossible, -np.inf, logliks)
+
+
+def check_possible(problem: Problem, params: Params) -> None:
+    """Refuses a maximum at which the least likely row or group cannot happen, as a visit after death cannot."""
+    rows = problem.sample(problem.data.count).rows
+    with np.errstate(all="ignore"):
+        totals = problem.latents(params, rows).logliks
+    row = int(np.argmin(totals if len(totals) == len(rows) else totals[rows.group]))
+    group = take(rows, np.flatnonzero(rows.group == rows.group[row]))
+    if totals.min() < -2 * SUSPECT and problem.program.model.precise_logliks(params, group).min() == -np.inf:
+        place = (row if rows.place is None else rows.place[row]) + 1
+        which = f"row {place:,}" if len(totals) == len(rows) else f"the group of row {place:,}"
+        raise FitError(
+            f"{which} cannot happen under this model. Look for a move that has no rate, or takes no time. "
+            "If the states are words, give their order with --levels."
+        )
 
 
 def culprits(fitted: FittedModel, rows: Block, is_impossible: np.ndarray) -> list[str]:

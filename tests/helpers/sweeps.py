@@ -16,7 +16,7 @@ STANDING = (
     *("tails_and_angles", "p_values", "priors", "dirichlet_multinomial", "only_their_sum", "mean_is_sd"),
     *("panel_frontier", "skew_t_vectors", "variance_gamma", "gamma_as_a_deviation", "t_errors_in_groups"),
     *("deconvolution", "t_factors", "turned_loadings", "turned_shapes", "common_correlations"),
-    *("ordinal_cuts_by_class", "detection_by_abundance", "bounded_number_of_sources"),
+    *("ordinal_cuts_by_class", "detection_by_abundance", "bounded_number_of_sources", "uneven_visits"),
     # From layered.txt
     *("centred levels", "a class over normal levels", "centred counts in three levels", "weights in a link"),
     *("crossed groups that never meet", "states under a class", "a drift for all series", "hamilton"),

@@ -234,12 +234,19 @@ def _take(labels: Sequence[int], table: Labelled, positions: Sequence[Labelled])
     return code.then(f"[{listed(['...', *places] if kept else places)}]")
 
 
+def _lined_up(operands: Sequence[Labelled]) -> list[Code]:
+    labels = sorted({label for operand in operands for label in operand.labels})
+    return [operand.along(labels) for operand in operands]
+
+
 def _routine(tensor: Tensor, operands: Sequence[Labelled]) -> Code:
     """Prints a call of a kernel whose operands need some preparing."""
     first, *others = (operand.code for operand in operands)
     match tensor.operation:
         case op.Matrix(function):
             return call("np.linalg.cholesky" if function == "cholesky" else function, first)
+        case op.OfMatrices(kernel):
+            return call(kernel, *_lined_up(operands))
         case op.SumByGroup():
             return call("np.add.reduceat", first, *others, -1)
         case op.SumByLevel():

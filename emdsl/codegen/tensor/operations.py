@@ -203,6 +203,13 @@ class Matrix(Operation):
     function: str  # log_det, inverse, cholesky, whitener (the inverse of that) or symmetric (its symmetric part)
 
 
+@dataclass(frozen=True)
+class OfMatrices(Operation):
+    """A kernel of `numerics/matrix_functions.py`, whose operands have their axes in the order of the labels."""
+
+    kernel: str
+
+
 # Sums that have a faster or a more accurate way than their formulas
 
 

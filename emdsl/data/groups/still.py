@@ -1,13 +1,14 @@
-"""Steps of a series in which a state has no noise, as between two readings at one time."""
+"""Steps of a series in which a state has no noise, as between two readings at one time, or time runs back."""
 
 import numpy as np
-from sympy import Expr, Float, S
+from sympy import Expr, Float, Mul, S
 
 from emdsl.algebra.evaluate import Values, tabulate
-from emdsl.algebra.indices import arrays, free, substitute
-from emdsl.algebra.symbols import ROW, ordered
+from emdsl.algebra.indices import arrays, free, refs, scalar_and_matrix, substitute
+from emdsl.algebra.nodes import Expm
+from emdsl.algebra.symbols import ROW, lag_of, ordered
 from emdsl.data.groups.grouping import GroupError, step_in_words
-from emdsl.language.laws import Evolving
+from emdsl.language.laws import Categorical, Evolving, Markov
 from emdsl.language.model.ir import Model
 from emdsl.rows.blocks import Block
 
@@ -30,6 +31,22 @@ def check_still_steps(model: Model, rows: Block, known: Values) -> None:
                 f"{state.name} has a variance of zero in {step_in_words(model, rows, row)}, yet a parameter moves it "
                 "there, which EM cannot estimate. Add a little to that variance, or let the move be zero with it."
             )
+
+
+def check_gaps(model: Model, rows: Block, known: Values) -> None:
+    """Refuses a negative time in the exponential that gives a law its probabilities."""
+    for variable in (variable for variable in model.variables if isinstance(variable.law, Categorical | Markov)):
+        for node in (node for _, value in variable.arguments for node in value.body.atoms(Expm)):
+            factors = Mul.make_args(scalar_and_matrix(node.body, node.bound)[0])
+            gap = Mul(*(part for part in factors if arrays(part, "data") and not arrays(part, "param", "latent")))
+            values = {**known, **{array: rows[array.name] for array in arrays(gap, "data")}}
+            is_back = (_by_row(gap, values, rows) < 0).any(0)
+            if back := max([variable.reach, *map(lag_of, refs(gap))]):
+                is_back &= rows.steps(model.series) > back
+            for row in np.flatnonzero(is_back)[:1]:
+                where = step_in_words(model, rows, row) if model.is_series else "a row"
+                fix = "Put the rows in the order of time, as --time does, and give a first row a gap of 0."
+                raise GroupError(f"the time in the expm of {variable.name} is negative in {where}. {fix}")
 
 
 def _is_moved_by_parameters(law: Evolving, values: Values, rows: Block) -> np.ndarray:

@@ -42,6 +42,7 @@ class Parameter:
     is_skew: bool  # a real number that multiplies a positive latent, so that its sign matters and zero is a saddle
     is_regular: bool  # Q has one maximum in it, as in a mere scale or the coefficient of a linear predictor
     is_shape: bool  # a whole argument of built-in laws, and no location. Q seldom has several maxima in it
+    is_rate: bool  # it stands in the exponential of a matrix, which is level at sizes far from its own
     has_prior: bool
     label_axes: tuple[int, ...]  # those that run over classes or levels
 

@@ -10,7 +10,7 @@ from emdsl.algebra.calculus import degree
 from emdsl.algebra.evaluate import tabulate
 from emdsl.algebra.functions import Magnitude
 from emdsl.algebra.indices import arrays, free, holds, refs, rewrite, walk
-from emdsl.algebra.nodes import Form, LogSumExp, Pick, Rows, Seen
+from emdsl.algebra.nodes import Expm, Form, LogSumExp, Pick, Rows, Seen
 from emdsl.algebra.symbols import Array, Ref, ordered
 from emdsl.data.encoding.encoder import Levels
 from emdsl.derive.derivation import Derivation
@@ -72,6 +72,7 @@ class Parameters:
             is_skew=domain.is_real and any(self._multiplies_positive_latent(param, body) for body in uses),
             is_regular=is_regular(self.derivation, param),
             is_shape=is_shape(model, param),
+            is_rate=any(holds(node, param.array) for body in uses for node in body.atoms(Expm)),
             has_prior=bool(param.prior),
             label_axes=self._label_axes(param.array) if domain.is_real and shape else (),
         )

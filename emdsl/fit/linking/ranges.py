@@ -6,8 +6,9 @@ In `background + height * exp(-(x - centre)^2 / (2 * width^2))`:
 - `width` scales what a function is applied to, so it is tried where that argument is of order one.
 - `height` scales a term of a sum, so it is tried where the term is about as large as the rest.
 
-Inside a sine, a scale is a *frequency*, and is tried at the peaks of the periodogram. Each guess is a value for one
-part of the expression, and the operations between that part and the parameter are then undone.
+Inside a sine, a scale is a *frequency*, and is tried at the peaks of the periodogram. Inside `expm` it is a *rate*, and
+is tried where a usual gap has a fair chance of a move. Each guess is a value for one part of the expression, and the
+operations between that part and the parameter are then undone.
 """
 
 from collections.abc import Iterator
@@ -39,11 +40,12 @@ MAX_PATHS = 64  # followed for one parameter
 MAX_CYCLES, PEAKS = 50_000, 8
 BINS, PADDING = 8, 6  # for each of the shortest cycles; and frequencies for each cycle more over the span
 TRANSPARENT = (Mul, nodes.Over, nodes.Pick, nodes.Masked)  # these leave a part's size as it is, or scale it
+IN_RATES = (*TRANSPARENT, Add, Pow, sympy.exp, Ref)
 
 
 @dataclass(frozen=True)
 class Guess:
-    kind: Literal["place", "height", "balance", "scale", "slope", "frequency", "exponent"]
+    kind: Literal["place", "height", "balance", "scale", "slope", "frequency", "exponent", "rate"]
     path: Path
     rest: Expr = S.Zero  # the other terms of the sum
 
@@ -53,7 +55,9 @@ class Guess:
 
     @cached_property
     def needs(self) -> int:
-        """How many parameters it reads. Those that read fewer are guessed first."""
+        """How many parameters it reads. Those that read fewer are guessed first, and so are the logs of rates."""
+        if self.kind == "rate" and any(isinstance(node, sympy.exp) for node in self.path):
+            return 0
         return len({*arrays(self.path[0], "param"), *arrays(self.rest, "param")})
 
     def without(self, pending: set[Array]) -> "Guess":
@@ -78,6 +82,9 @@ def _paths(expr: Expr, array: Array, seen: set[Expr]) -> Iterator[Path]:
 
 def _guess(path: Path) -> Guess | None:
     """Classifies a parameter by the innermost operation at which it meets the data."""
+    for at, node in enumerate(path):
+        if isinstance(node, nodes.Expm) and all(isinstance(part, IN_RATES) for part in path[at + 1 :]):
+            return Guess("rate", path[at + 1 :])
     for at in reversed(range(1, len(path))):
         parent, part, below = path[at - 1], path[at], path[at:]
         if not _varies(parent) or isinstance(parent, TRANSPARENT):
@@ -251,6 +258,8 @@ class _Trial:
                 return self._between(0.1, 4) * self.of(guess.rest) * self.part / largest
             case "balance":
                 return self._between(0.3, 3) * self.of(guess.rest)
+            case "rate":
+                return self._between(0.03, 2)
             case "exponent":
                 return self._between(0.3, 5)
             case "frequency" if periodogram and rng.random() < 0.8:
@@ -262,16 +271,20 @@ class _Trial:
 
     def options(self, periodogram: tuple[np.ndarray, np.ndarray] | None, count: int) -> np.ndarray:
         """Returns the parameter's value according to each row."""
-        value = self._target(periodogram, count)
+        value, is_rate, is_log = self._target(periodogram, count), self.guess.kind == "rate", False
         for parent, part in zip(self.guess.path, self.guess.path[1:]):
             if isinstance(parent, Mul):
-                value = value / self.of(Mul(*(factor for factor in parent.args if factor != part)))
-            elif isinstance(parent, Add):
+                factor = self.of(Mul(*(factor for factor in parent.args if factor != part)))
+                if is_rate and not is_log:
+                    factor = np.nanmean(np.abs(factor), 1, keepdims=True)
+                # A covariate begins with no effect on a rate.
+                value = np.where(is_rate and _range(factor) > 0, 0, value / factor)
+            elif isinstance(parent, Add) and not is_rate:
                 value = value - self.of(parent - part)
             elif isinstance(parent, Pow) and part == parent.base:
                 value = np.abs(value) ** (1 / self.of(parent.exp))
             elif isinstance(parent, Pow | sympy.exp):
-                value = np.log(np.abs(value)) / np.log(self.of(parent.base))
+                value, is_log = np.log(np.abs(value)) / np.log(self.of(parent.base)), True
             elif isinstance(parent, Log):
                 value = np.exp(value)
             elif isinstance(parent, Logistic):

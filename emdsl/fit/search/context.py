@@ -79,7 +79,7 @@ class SearchContext:
             return 2  # a shape and its scale all but settle in the first
         in_turn = sum(not (p.is_plain or p.is_numeric or p.domain.is_real) for p in program.parameters if p.is_linear)
         # A shape that has to cross many powers of ten, as a Weibull's from the pooled fit, does so slowly.
-        has_far_to_go = any(p.is_numeric and p.domain.is_scale for p in program.nonlinear)
+        has_far_to_go = any(p.is_numeric and p.domain.is_scale and not p.is_rate for p in program.nonlinear)
         if (in_turn or has_far_to_go) and program.joint_classes:
             return 12
         return 1 if program.is_plain else 4 if program.is_numeric else 2

@@ -14,6 +14,8 @@ from emdsl.fit.engine.program import Parameter
 from emdsl.language.domains import Covariance
 from emdsl.rows.backend import Params
 
+RATE_DRAWS = 6  # of rates in the data's unit of time, the best of which a pooled fit begins from
+
 
 def pooled(problem: Problem, point: Point, units: float, rng: np.random.Generator) -> Point:
     """Returns the pooled fit, from any point that has a value. `units` counts the independent rows or groups."""
@@ -66,8 +68,9 @@ def anywhere(problem: Problem, guessed: Callable[[Params], Params]) -> Point:
     shifts = (size * rng.uniform(low, 1, len(coords.is_log)) for size in sizes for low in (0, -1) * 4)
     moved = (coords.params(coords.position(base) + np.where(coords.is_log, np.clip(s, -3, 3), s)) for s in shifts)
     drawn = (guessed(base) for _ in range(40 if problem.program.nonlinear else 0))
+    timed = [problem.at(guessed(base)) for _ in range(RATE_DRAWS if any(p.is_rate for p in parameters) else 0)]
     best = None
-    for params in itertools.chain([base, given], drawn, moved):
+    for params in itertools.chain([highest(timed).params] if timed else [], [base, given], drawn, moved):
         point = problem.at(params)
         if point.is_valid:
             best = best or point

@@ -3,23 +3,24 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import sympy
 from sympy import Add, Expr, Mul
 
 from emdsl.algebra.bessel import LogBessel
 from emdsl.algebra.functions import Larger, Log, LogGamma, Logistic, Magnitude, Smaller, Special
-from emdsl.algebra.indices import arrays, free, refs, rename
-from emdsl.algebra.nodes import Delta, LogDet, LogSumExp, Pick
+from emdsl.algebra.indices import all_indices, arrays, free, refs, rename
+from emdsl.algebra.nodes import Delta, Determinant, Expm, LogDet, LogSumExp, MatrixFunction, Pick, Stationary
 from emdsl.algebra.normal import LogPhi
-from emdsl.algebra.symbols import Ref
+from emdsl.algebra.symbols import Index, Ref
 from emdsl.algebra.tails import Incomplete, LogBetaTail, LogGammaTail
 from emdsl.errors import ModelError, Span
 from emdsl.language.laws import Tensor, index_over
 from emdsl.language.model.scope import Scope
 from emdsl.language.model.shapes import align, shape_words
 
-MAX_EXPANDED = 4  # rows of a matrix whose function is written out
+MAX_EXPANDED = 4  # rows of a matrix whose function is written out, so that its parameters may have formulas
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,11 +129,18 @@ def _transpose(call: Call) -> Tensor:
     return Tensor(matrix.body, matrix.axes[::-1])
 
 
-def _small_size(call: Call, size: Expr, unless: str = "") -> int:
-    known = call.scope.number(size)
-    if known is None or known > MAX_EXPANDED:
-        raise ModelError(call.span, f"{call.name} needs {unless}a matrix of a const size of at most {MAX_EXPANDED}")
-    return int(known)
+def _whole(function: type[MatrixFunction], call: Call) -> Tensor:
+    matrix = call.square()
+    i = Index("i", matrix.shape[0]).fresh(all_indices(matrix.body))
+    j = index_over(i.size, i, matrix.body)
+    axes = tuple(call.scope.placeholder(i.size) for _ in range(function.outside))
+    return Tensor(function(matrix.at(i, j), i, j, *axes), axes)
+
+
+def _few_rows(call: Call) -> range:
+    """Returns the rows of a matrix whose function is to be written out, and none for a larger one."""
+    size = call.scope.number(call.square().shape[0]) or 0
+    return range(1, int(size) + 1 if size <= MAX_EXPANDED else 0)
 
 
 def _is_whole_matrix(matrix: Tensor) -> bool:
@@ -148,8 +156,10 @@ def _det(call: Call) -> Tensor:
         i = index_over(matrix.shape[0], matrix.body)
         j = index_over(i.size, i, matrix.body)
         return Tensor(sympy.exp(LogDet(matrix.at(i, j), i, j)))
+    if not (rows := _few_rows(call)):
+        return _whole(Determinant, call)
     terms = []
-    for columns in itertools.permutations(range(1, _small_size(call, matrix.shape[0], "a covariance, or ") + 1)):
+    for columns in itertools.permutations(rows):
         swaps = sum(a > b for a, b in itertools.combinations(columns, 2))
         terms.append((-1) ** swaps * Mul(*(matrix.at(row, column) for row, column in enumerate(columns, 1))))
     return Tensor(Add(*terms))
@@ -162,7 +172,8 @@ def _stationary(call: Call) -> Tensor:
     each other state can make one move, such that all lead to it. With two states the weights are A[2, 1] and A[1, 2].
     """
     moves = call.square()
-    states = range(1, _small_size(call, moves.shape[0]) + 1)
+    if not (states := _few_rows(call)):
+        return _whole(Stationary, call)
 
     def weight(root: int) -> Expr:
         others = [state for state in states if state != root]
@@ -202,6 +213,7 @@ FUNCTIONS = {
     "min": _extreme(Smaller),
     "max": _extreme(Larger),
     "det": Function(_det),
+    "expm": Function(partial(_whole, Expm)),
     "transpose": Function(_transpose),
     "stationary": Function(_stationary),
 }

@@ -8,6 +8,7 @@ import numpy as np
 from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import arrays
+from emdsl.algebra.nodes import Expm
 from emdsl.errors import ModelError, Span
 from emdsl.language import laws
 from emdsl.language.laws.grids import as_function, mass
@@ -135,8 +136,10 @@ def _check_probabilities(law: laws.Law, value: laws.Tensor, trials: list[Trial])
     for trial in trials:
         table = trial.table(value.body, *value.axes)
         sums = table.sum(len(value.axes) - 1)
-        if (off := np.abs(sums - 1) > SUM_TOLERANCE).any():
-            if arrays(value.body, "param"):
+        if (off := np.abs(sums - 1) > SUM_TOLERANCE * np.abs(table).sum(len(value.axes) - 1)).any():
+            if value.body.has(Expm):
+                cause, fix = "do not always sum to 1", "Each row of a matrix of rates must add up to 0."
+            elif arrays(value.body, "param"):
                 cause, fix = "do not always sum to 1", "Declare them as a simplex, or pass them through softmax."
             else:
                 cause, fix = f"sum to {sums[off][0]:.10g}, not 1", "Fractions such as 1/3 are exact."

@@ -221,6 +221,8 @@ class Translator:
                 return self._over_rows(expr)
             case nodes.Over():
                 return self._over(expr)
+            case nodes.MatrixFunction():
+                raise NotShort(f"{expr.word} of a matrix takes care to keep its digits")
             case nodes.LogSumExp():
                 body = self(expr.body)
                 at = body.axes.index(expr.bound[0])

@@ -12,7 +12,7 @@ import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
-from emdsl.algebra.indices import children, free, opened, refs, rename, rewrite, total
+from emdsl.algebra.indices import children, free, opened, refs, rename, rewrite, scalar_and_matrix, total
 from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import ROW, TABLE, Array, Index, Look, Ref
@@ -49,6 +49,7 @@ from emdsl.typeset.formulas.symbols import (
     TRANSPOSED,
     Mark,
     Math,
+    Matrix,
     Name,
     Number,
     Operator,
@@ -72,6 +73,11 @@ PLACES = {
     LATER.array: ("not first", ">", S.One),
 }
 BLOCKS = {"#seen": "obs", "#missing": "mis"}  # an index that is `of` one of these runs over a row's cells of that kind
+OF_MATRICES = {
+    "expm": "the matrix exponential, the sum of a matrix's powers over their factorials",
+    "stationary": "the distribution that these moves of a chain leave as it is",
+    "det": "the determinant of a matrix",
+}
 MAX_LISTED = 8  # equal entries of a vector that are written one by one
 
 
@@ -268,6 +274,11 @@ class Notation:
                 return IDENTITY
             case nodes.Inverse() if set(expr.args[3:]) == {row, column}:
                 return raised(tight(self(expr.body, *expr.bound)), INVERTED)
+            case nodes.Pick() if expr.args[0] == row and (size := self.model.known_size(column.size)):
+                cells = ((rename(line, {column: at + 1}) for at in range(size)) for line in expr.args[1:])
+                return (Matrix(tuple(tuple(map(self, line)) for line in cells)),)
+            case nodes.Expm() if expr.position == (row, column):
+                return self._of_matrices(expr)
         raise NoMatrix
 
     def _vector_node(self, expr: Expr, row: Axis, column: Axis) -> Math:
@@ -286,6 +297,20 @@ class Notation:
             case Pow() if row and expr.exp.is_number:
                 return raised(tight(self(expr.base, row)), self(expr.exp))
         raise NoMatrix
+
+    def _of_matrices(self, expr: nodes.MatrixFunction) -> Math:
+        """Writes a function of a matrix, which goes by its name if the model gives it one."""
+        scalar, matrix = scalar_and_matrix(expr.body, expr.bound)
+        parts = [self.tensor(part, expr.bound) for part in expr.matrices]
+        for named in self.model.derived:
+            if len(named.value.axes) == 2 and named.value.at(*expr.bound) == matrix:
+                name = self.letters.symbol("Λ", named.name) if named.name == "Q" else Name(named.name)  # EM has a Q
+                name = self.letters.glossed(replace(name, style="bold"), f"the model's matrix {named.name}")
+                parts[0] = (name,) if scalar == 1 else side_by_side([self(scalar), (name,)])
+        name = self.letters.glossed(Name(expr.word, "upright"), OF_MATRICES[expr.word])
+        about = "the derivative of a function at its first matrix, in the direction of the second"
+        signs = [(self.letters.glossed(Name("D", "upright"), about),) for _ in parts[1:]]
+        return join([*signs, applied((name,), *parts)], GAP)
 
     def _scalar(self, expr: Expr) -> Math:
         match expr:
@@ -314,6 +339,9 @@ class Notation:
             case nodes.Inverse():
                 inverse = fenced(raised(tight(self.tensor(expr.body, expr.bound)), INVERTED))
                 return subscripted(inverse, self.subscript(expr.args[3:]))
+            case nodes.MatrixFunction():
+                whole = self._of_matrices(expr)
+                return subscripted(fenced(whole, "[]"), self.subscript(expr.position)) if expr.position else whole
             case nodes.LogSumExp():
                 return logarithm(self, under_the_log(expr))
             case nodes.Pick():

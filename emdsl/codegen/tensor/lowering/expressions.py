@@ -8,7 +8,7 @@ from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.functions import Bracket
-from emdsl.algebra.indices import arrays, free, opened, rename, total, unnest
+from emdsl.algebra.indices import arrays, free, opened, rename, scalar_and_matrix, total, unnest, walk
 from emdsl.algebra.length import in_order
 from emdsl.algebra.numbers import factors_of
 from emdsl.algebra.plates import unit_of
@@ -95,6 +95,8 @@ class Lowering:
         """Lowers a node that sums over some indices, if it is one."""
         build = self.build
         match expr:
+            case nodes.Over(body=nodes.Rows(args=(body,))) if any(map(_is_bend_of_expm, walk(body))):
+                return self._rows(total(body, *expr.bound), [])
             case nodes.Over():
                 is_long_matrix = sum(index.of == LONG for index in free(expr)) == 2 and ROW not in free(expr)
                 quicker = self._at_places(expr) if is_long_matrix else self._distance(expr)
@@ -123,6 +125,8 @@ class Lowering:
                 return self.of_matrix("log_det", expr.body, expr.bound, ())
             case nodes.Inverse():
                 return self.of_matrix("inverse", expr.body, expr.bound, expr.args[3:])
+            case nodes.MatrixFunction():
+                return self._of_matrices(expr)
             case nodes.Pick():
                 return self._pick(expr.args[0], expr.args[1:])
             case nodes.Masked():
@@ -183,7 +187,7 @@ class Lowering:
         if not keep:
             # A sum that would give each row a curvature matrix is taken together with the sum over rows.
             summed, body = _with_sum_outside(body, _is_curvature)
-            return self.product(body, [*summed, ROW], [scope.weight])
+            return self._weighed_expm(body, summed) or self.product(body, [*summed, ROW], [scope.weight])
         return self._by_level(self.product(body, (), [scope.weight]), ROW, keep)
 
     def _at_places(self, body: Expr, unit: Index | None = None, keep: Sequence[Index] = ()) -> Value | None:
@@ -275,6 +279,39 @@ class Lowering:
         result = self.build.apply(op.Matrix(function), self.at(body, (*batch, *bound)), axes=axes)
         return self.indexed(result.tensor, (*batch, *positions))
 
+    def _operands(self, node: nodes.MatrixFunction) -> tuple[list[Value], list[Index], list[Index]]:
+        """Returns a kernel's operands, the axes of their batch, and those of the time in an exp(time M)."""
+        build, (i, j), is_timed = self.build, node.bound, isinstance(node, nodes.Expm)
+        time, matrix = scalar_and_matrix(node.body, node.bound) if is_timed else (S.One, node.body)
+        (times, *values), axes = build.lined_up([self(part) for part in (time, matrix, *node.matrices[1:])])
+        along = [axis for axis in ordered(axes) if axis in times.axes or is_timed and axis.is_unit]
+        values = [build.at(value, (*(axis for axis in value.axes if axis not in (i, j)), i, j)) for value in values]
+        return [build.at(times, along)] * is_timed + values, list(ordered({*axes} - {*along, i, j})), along
+
+    def _of_matrices(self, node: nodes.MatrixFunction) -> Value:
+        operands, batch, along = self._operands(node)
+        kept, inner = node.bound[: node.outside], node.bound[node.outside :]
+        result = self.build.apply(op.OfMatrices(node.word), *operands, axes=(*batch, *kept, *along), inner=inner)
+        return self.indexed(result.tensor, (*batch, *node.position, *along))
+
+    def _weighed_expm(self, product: Expr, summed: Sequence[Index]) -> Value | None:
+        """Lowers a sum over the rows of a second derivative of expm, which would be large, times its weights."""
+        for factor in Mul.make_args(product):
+            mask, node = factor.args if isinstance(factor, nodes.Masked) else (S.One, factor)
+            if not _is_bend_of_expm(node):
+                continue
+            (time, *matrices), batch, along = self._operands(node)
+            if ROW in along and {*along} <= {*summed, ROW}:
+                cell = [Index(f"#{index.name}", index.size) for index in node.bound]
+                rest = nodes.Masked(mask, S.One) * product / factor * Mul(*map(nodes.Delta, node.position, cell))
+                weights = self.product(total(rest, *ordered({*summed} - {*batch, *along})), (), [self.scope.weight])
+                outer, inner = ordered({*weights.axes} - {*cell, *along}), (*node.bound, *along)
+                weights = Value(self.build.at(weights, (*outer, *cell, *along)).tensor, (*outer, *inner))
+                axes = ordered([*batch, *outer])
+                sums = self.build.apply(op.OfMatrices("expm_sum"), time, weights, *matrices, axes=axes, inner=inner)
+                return self.build.summed(sums, summed)
+        return None
+
     def _distance(self, expr: nodes.Binder) -> Value | None:
         """Lowers a squared distance from columns to the classes' means as one matrix product, if it is one."""
         d, square, is_form = expr.bound[0], _as_square(expr), isinstance(expr, nodes.Form)
@@ -310,6 +347,10 @@ class Lowering:
 
 def _is_curvature(expr: Expr) -> bool:
     return sum(index.size == DIRECTIONS or index.of == LONG for index in free(expr)) == 2
+
+
+def _is_bend_of_expm(expr: Expr) -> bool:
+    return isinstance(expr, nodes.Expm) and _is_curvature(expr)
 
 
 def _with_sum_outside(body: Expr, is_wanted: Callable[[Expr], bool]) -> tuple[tuple[Index, ...], Expr]:

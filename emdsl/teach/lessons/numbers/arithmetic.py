@@ -120,9 +120,9 @@ class _Unrolling:
         match expr:
             case Ref() if np.isinf(value := self.value(expr, at)):  # an open end, at which formulas take their limits
                 return S(value)
-            case Ref() | nodes.Form() | nodes.LogDet() | nodes.Inverse():
+            case Ref() | nodes.Form() | nodes.LogDet() | nodes.Inverse() | nodes.MatrixFunction():
                 self.count += 1
-                self.matrices += [] if isinstance(expr, Ref) else [(expr, at)]
+                self.matrices += [] if isinstance(expr, Ref | nodes.MatrixFunction) else [(expr, at)]
                 self.numbers[_placed(expr, at)] = self.value(expr, at)
                 return _placed(expr, at)
             case Index() | nodes.Condition():

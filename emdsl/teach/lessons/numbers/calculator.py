@@ -6,7 +6,7 @@ import numpy as np
 from sympy import Expr
 
 from emdsl.algebra.indices import array_set, free, rewrite
-from emdsl.algebra.nodes import Delta, Inside, Masked, Rows
+from emdsl.algebra.nodes import Delta, Inside, Masked, MatrixFunction, Rows
 from emdsl.algebra.symbols import ROW, Index, Ref, independent, ordered
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import slots
@@ -26,6 +26,11 @@ def axes_of(*exprs: Expr) -> tuple[Index, ...]:
     return ordered(independent(index for expr in exprs for index in free(expr)))
 
 
+def _within_bounds(place: Expr, size: Expr | int) -> Expr:
+    """Reads the row after the last, or a missing label, as the first. A condition around it discards that."""
+    return place if isinstance(place, Index) or place.is_Integer else 1 + Masked(Inside(place, 1, size, 0), place - 1)
+
+
 class Calculator(Reading):
     """Evaluates a lesson's formulas. It begins with `params` as both the current and the old values."""
 
@@ -43,17 +48,15 @@ class Calculator(Reading):
         def rule(node: Expr) -> Expr:
             if node == ROW.size:  # a row counts as often as its weight says
                 return Rows(1)
-            return self._within_bounds(self.by_group(node)) if isinstance(node, Ref) else node
+            if isinstance(node, MatrixFunction):
+                places = (_within_bounds(place, node.bound[0].size) for place in node.position)
+                return node.func(*node.matrices, *node.bound, *places)
+            if isinstance(node, Ref):
+                ref = self.by_group(node)
+                return ref.array[list(map(_within_bounds, ref.indices, np.shape(self.values[ref.array])))]
+            return node
 
         return rewrite(self.posteriors.formula(expr), rule)
-
-    def _within_bounds(self, ref: Ref) -> Expr:
-        """Reads the row after the last, or a missing label, as the first. A condition around it discards that."""
-        places = [
-            place if isinstance(place, Index) or place.is_Integer else 1 + Masked(Inside(place, 1, size, 0), place - 1)
-            for place, size in zip(ref.indices, np.shape(self.values[ref.array]))
-        ]
-        return ref.array[places]
 
     def table(self, expr: Expr, axes: Sequence[Index] = ()) -> np.ndarray:
         with np.errstate(all="ignore"):
