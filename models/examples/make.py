@@ -87,6 +87,7 @@ def designs(rng):
         "regions": {"region": np.arange(2000) // 50 + 1, "school": np.arange(2000) // 10 % 5 + 1},
         "answers": {"person": np.arange(1000) // 20 + 1, "item": np.arange(1000) % 20 + 1},
         "games": {"home": home, "away": away},
+        "visits": {"patient": row // 4 + 1, "gap": (row % 4 > 0) * (0.5 + np.abs(x)), "state": np.ones(ROWS, int)},
     }
 
 
