@@ -1,6 +1,8 @@
 """Crossed and nested groups beside lme4, and series beside statsmodels. Needs R with lme4, and statsmodels.
 
-    python benchmarks/layered.py [crossed] [nested] [level] [airline] [counts] [logistic]
+    python benchmarks/layered.py [crossed] [nested] [level] [airline] [counts] [logistic] [stages] [misread]
+
+`stages` and `misread` are the multistate models of msm's manual on its `cav` data, and need that package.
 
 Each side is timed from a table in memory to its estimates by maximum likelihood, with its defaults. Neither time
 includes loading the library, and emdsl's includes deriving the model. The memory is the most that emdsl's process held.
@@ -37,6 +39,24 @@ param phi : interval(-1, 1)
 param q : positive
 latent h ~ Markov(Normal(0, var=q / (1 - phi^2)), Normal(phi * previous(h), var=q))
 observed y ~ Poisson(exp(mu + h))
+"""
+STAGES = """
+param q[7] : positive
+data gap
+let Q = [[-q[1] - q[2], q[1], 0, q[2]], [q[3], -q[3] - q[4] - q[5], q[4], q[5]],
+         [0, q[6], -q[6] - q[7], q[7]], [0, 0, 0, 0]]
+observed y per patient ~ Categorical(expm(Q * gap)[previous(y)])
+"""
+MISREAD = """
+param q[5] : positive
+param a[2] : simplex
+param b[3] : simplex
+param c[2] : simplex
+data gap
+let Q = [[-q[1] - q[2], q[1], 0, q[2]], [0, -q[3] - q[4], q[3], q[4]], [0, 0, -q[5], q[5]], [0, 0, 0, 0]]
+let E = [[a[1], a[2], 0, 0], [b[1], b[2], b[3], 0], [0, c[1], c[2], 0], [0, 0, 0, 1]]
+latent z per patient ~ Markov([1, 0, 0, 0], expm(Q * gap))
+observed y ~ Categorical(E[z])
 """
 STATES = """
 from statsmodels.tsa.api import UnobservedComponents
@@ -82,6 +102,18 @@ def counts(rng, steps=2000):
     return np.vstack([rng.poisson(np.exp(1 + state)), np.arange(steps), np.zeros(steps)])
 
 
+def visits(rng):
+    return np.loadtxt(Path(__file__).parents[1] / "tests/tables/cav.csv", delimiter=",", skiprows=1).T
+
+
+def of_visits(text, matrices):
+    """Returns the job of a multistate model, with errors. The matrices are the starting values in msm's manual."""
+    table = '{"patient": d[0].astype(int), "gap": d[1], "y": d[2].astype(int)}'
+    ours = f"parse({text!r}).fit({table}, se=True, backend=sys.argv[3]).loglik"
+    theirs = f"msm(V3 ~ years, V1, transform(d, years = ave(V2, V1, FUN = cumsum)), {matrices})"
+    return visits, in_lme4(theirs, "msm"), in_python("from emdsl import parse", ours)
+
+
 def in_lme4(call, package="lme4"):
     return os.environ.get("RSCRIPT", "Rscript"), "-e", READ % (package, call)
 
@@ -96,6 +128,12 @@ def in_emdsl(model, *groups, se=False):
 
 
 JOBS = {
+    "stages": of_visits(STAGES, "rbind(c(0, .25, 0, .25), c(.166, 0, .166, .166), c(0, .25, 0, .25), 0)"),
+    "misread": of_visits(
+        MISREAD,
+        "rbind(c(0, .148, 0, .0171), c(0, 0, .202, .081), c(0, 0, 0, .126), 0), "
+        "ematrix = rbind(c(0, .1, 0, 0), c(.1, 0, .1, 0), c(0, .1, 0, 0), 0)",
+    ),
     "crossed": (
         ratings,
         in_lme4("lmer(V1 ~ (1 | V2) + (1 | V3), d, REML = FALSE)"),

@@ -72,6 +72,14 @@ CONTINUOUS = [
     Latent("latent u per g ~ Markov(Normal(0, sd=1), Normal(previous(u), var=q * dt))", " + u", NOISE),
 ]
 FIRST_WITH_ONCE = 2000  # the tests name models by earlier seeds, which must go on giving those
+FIRST_WITH_RATES = 5000
+IN_CONTINUOUS_TIME = Latent(
+    "latent z per g ~ Markov([0.5, 0.5], expm([[-leave[1], leave[1]], [leave[2], -leave[2]]] * dt))",
+    BY_CLASS,
+    {"leave": ("[2] : positive", [0.25, 0.35])} | CONTRAST,
+    1.5,
+    selector="z",
+)
 ONCE = [
     Latent("latent u once ~ Normal(0, sd=0.6)", " + u * v", {}, 0.6, 1),
     Latent("latent e once ~ Normal(0, sd=0.5)\nlatent u per g ~ Normal(0, var=tau)", " + u + e * v", TAU, 0.4, 2),
@@ -189,9 +197,10 @@ def chosen(rng: np.random.Generator, options: list):
 
 def compose(seed: int) -> Composition:
     rng, model = np.random.default_rng(seed), Composition(seed)
+    classes = CLASSES + [IN_CONTINUOUS_TIME] * (seed >= FIRST_WITH_RATES)
     continuous = CONTINUOUS + ONCE * (seed >= FIRST_WITH_ONCE) + LABELLED * (seed >= FIRST_WITH_LABELS)
     continuous += LAGGED * (seed >= FIRST_WITH_LAGS)
-    model.latents += [chosen(rng, CLASSES)] if rng.random() < 0.55 else []
+    model.latents += [chosen(rng, classes)] if rng.random() < 0.55 else []
     model.latents += [chosen(rng, continuous)] if rng.random() < (0.25 if model.latents else 0.75) else []
     for latent in model.latents:
         model.params |= latent.params

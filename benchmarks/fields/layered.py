@@ -375,3 +375,33 @@ def goals_in_a_league(rng):
 def margins_by_season(rng):
     data = fixtures(10, 8) | {"season": np.arange(720) // 90}
     return Truth({"advantage": rng.normal(), "v": rng.uniform(0.5, 3, 2)}, data=data)
+
+
+def visits(rng, rates, people=300, each=7):
+    """Returns the states of a chain in continuous time, from its jumps, at visits with uneven gaps."""
+    gaps, states = rng.gamma(3, 0.4, (people, each)) * (np.arange(each) > 0), np.zeros((people, each), int)
+    for person, visit in np.ndindex(people, each):
+        state, left = states[person, visit - 1], gaps[person, visit]
+        while rates[state].any() and (left := left - rng.exponential(1 / rates[state].sum())) > 0:
+            state = rng.choice(len(rates), p=rates[state] / rates[state].sum())
+        states[person, visit] = state
+    return {"patient": np.repeat(np.arange(people), each), "days": 365 * gaps.ravel(), "stage": states.ravel() + 1}
+
+
+@case(
+    """
+    # The stage of an illness at each visit, which is sometimes misread. The rates are by the day.
+    param q[4] : positive
+    param e    : probability
+    data  days
+    let Q = [[-q[1] - q[2], q[1], q[2]], [q[3], -q[3] - q[4], q[4]], [0, 0, 0]]
+    latent   z per patient ~ Markov([1, 0, 0], expm(Q * days))
+    observed stage ~ Categorical([[1, 0, 0], [e, 1 - e, 0], [0, 0, 1]][z])
+    """,
+    hard=True,
+)
+def stages_at_visits(rng):
+    q, e = rng.uniform([0.25, 0.02, 0.1, 0.15], [0.5, 0.06, 0.2, 0.3]), rng.uniform(0.1, 0.2)
+    table = visits(rng, np.array([[0, q[0], q[1]], [q[2], 0, q[3]], [0, 0, 0]]))
+    table["stage"] -= (table["stage"] == 2) & (rng.random(len(table["stage"])) < e)
+    return Truth({"q": q / 365, "e": e}, data=table, is_drawn=True)
