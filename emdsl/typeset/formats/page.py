@@ -1,7 +1,9 @@
 """HTML with MathML, which needs no script and no network."""
 
+from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from html import escape
+from pathlib import Path
 
 from emdsl.errors import printable
 from emdsl.typeset.blocks import Block, Box, Display, Drawing, Heading, Listing, NewPage, Paragraph, Table
@@ -30,26 +32,48 @@ from emdsl.typeset.formulas.symbols import (
 STYLE = """
 body { max-width: 52rem; margin: 2rem auto; padding: 0 1rem; font: 17px/1.5 Georgia, serif }
 h1, h2, h3 { line-height: 1.2 } h2 { margin-top: 2.2rem; border-bottom: 1px solid #ddd; padding-bottom: .2rem }
-math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", math; font-size: 1.08em }
-.equation { display: flex; gap: 1rem; align-items: center; justify-content: space-between }
-mtd { text-align: left; text-align: -webkit-left; padding: .1em .8em .1em .1em }
-.formula { margin: .35rem 0 .35rem 2rem; overflow-x: auto; overflow-y: hidden; padding: .15rem 0 }
-.formula .more { margin: .3rem 0 0 2.5rem }
-.box { border: 1.5px solid #333; border-radius: 4px; padding: .2rem 1.2rem } .bold { font-weight: bold }
+p { overflow: auto hidden; padding: .2em 0; margin: .8em 0 }
+.box { border: 1.5px solid #333; border-radius: 4px; padding: .2rem 1.2rem }
 pre { background: #f5f5f7; padding: .8rem 1rem; overflow-x: auto; font-size: 14px }
 svg, img { max-width: 100%; height: auto }
 figure { margin: 1rem 0; text-align: center } figcaption { font-size: 14px; color: #555 }
 table { border-collapse: collapse; margin: .8rem 0; font: 14px/1.4 system-ui, sans-serif }
 td { font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #e4e4e8 } th:first-child { text-align: left }
-.wide { overflow-x: auto }
+@media (max-width: 40rem) { .formula { margin-left: 0 } .box { padding: .2rem .6rem } }
 """
+# The gradients put a shadow on each side of a formula or a table where there is more to scroll to.
+MATH_STYLE = """
+math { font-family: "emdsl math", math; font-size: 1.1em; -webkit-text-stroke: .012em } .bold { font-weight: bold }
+mtd { text-align: left; text-align: -webkit-left; padding: .1em .8em .1em .1em }
+.equation { display: flex; gap: 1em; align-items: center; justify-content: space-between }
+.formula { margin: .2em 0 .2em 2em; padding: .35em .1em } .formula .more { margin: .3em 0 0 2em }
+.formula > div { width: max-content }
+.formula, .wide { overflow: auto hidden; background:
+  linear-gradient(white, white) left / 1em 100% no-repeat local,
+  linear-gradient(white, white) right / 1em 100% no-repeat local,
+  radial-gradient(farthest-side at left, #0006, #0000) left 1px top / .7em 100% no-repeat,
+  radial-gradient(farthest-side at right, #0006, #0000) right 1px top / .7em 100% no-repeat }
+"""
+FONT_CREDIT = (
+    "A subset of Latin Modern Math, (c) B. Jackowski, P. Strzelczyk and P. Pianowski, under the GUST Font License. "
+    "The original is at gust.org.pl/projects/e-foundry/lm-math."
+)
 ACCENTS = {"bar": "¯", "hat": "^", "tilde": "~"}
 SPACES = {1: 0.2, 2: 1, 3: 2}  # ems, for so many blanks
 
 
 def text(words: object) -> str:
     return escape(printable(str(words)))
+
+
+def math_style(has_formulas: bool = True) -> str:
+    """Returns the style of formulas, with their font. Brackets stretch only in a font that is made for mathematics."""
+    if not has_formulas:
+        return MATH_STYLE
+    font = b64encode(Path(__file__).with_name("math.woff2").read_bytes()).decode()
+    face = f'@font-face {{ font-family: "emdsl math"; src: url(data:font/woff2;base64,{font}) }}'
+    return f"/* {FONT_CREDIT} */\n{face}{MATH_STYLE}"
 
 
 def _symbol(symbol: Symbol, is_small: bool) -> str:
@@ -143,7 +167,8 @@ def _table(table: Table) -> str:
     return f'<div class="wide"><table>{header}{"".join(line(row, "td") for row in table.rows)}</table></div>'
 
 
-def fragment(blocks: Iterable[Block], deeper: int = 0) -> str:
+def fragment(blocks: Iterable[Block], deeper: int = 0, width: int = 70) -> str:
+    """Returns the blocks with their headings so many levels deeper, and formulas in lines of so many letters."""
     out = []
     for block in blocks:
         match block:
@@ -155,7 +180,7 @@ def fragment(blocks: Iterable[Block], deeper: int = 0) -> str:
             case list():
                 out.append(f"<p>{'<br>'.join(map(text, block))}</p>")
             case Display():
-                lines = broken(block.math, typeset_width, 70)
+                lines = broken(block.math, typeset_width, width)
                 body = '</div><div class="more">'.join(
                     f'<math displaystyle="true">{_row(line)}</math>' for line in lines
                 )
@@ -177,7 +202,5 @@ def fragment(blocks: Iterable[Block], deeper: int = 0) -> str:
 
 def page(title: str, body: str) -> str:
     head = f'<meta charset="utf-8">\n<meta name="viewport" content="width=device-width">\n<title>{text(title)}</title>'
-    return (
-        "<!DOCTYPE html>\n<html "
-        f'lang="en">\n<head>\n{head}\n<style>{STYLE}</style>\n</head>\n<body>\n{body}\n</body>\n</html>\n'
-    )
+    head += f"\n<style>{math_style('<math' in body)}{STYLE}</style>"
+    return f'<!DOCTYPE html>\n<html lang="en">\n<head>\n{head}\n</head>\n<body>\n{body}\n</body>\n</html>\n'
