@@ -19,7 +19,7 @@ class Steps:
         write_text(path, page.whole(self._story))
 
     def __repr__(self) -> str:
-        return f"<{self._story.title}. {self._story.ending} To see the steps, call save('steps.html').>"
+        return f"<{self._story.title}. {self._story.runs[0].ending} To see the steps, call save('steps.html').>"
 
     def _repr_html_(self) -> str:
         return page.framed(self._story)

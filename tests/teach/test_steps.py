@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -11,10 +12,11 @@ import pytest
 from helpers.world import BUNDLED, DATA, World, bundled, parsed
 from matplotlib import pyplot
 from scipy import special, stats
+from sklearn.mixture import GaussianMixture
 
 import emdsl
 from emdsl.fit.search.textbook import distant_start
-from emdsl.teach.steps import ascent, contours, story
+from emdsl.teach.steps import ascent, contours, starts, story
 
 HEADS = np.array([5, 9, 8, 4, 7])
 COINS = DATA / "coins_do_batzoglou.csv"
@@ -38,11 +40,13 @@ observed x ~ Laplace(m[z])
 @pytest.fixture(autouse=True)
 def coarse_maps(monkeypatch):
     monkeypatch.setattr(story, "FINEST_MAP", 19)
+    monkeypatch.setattr(starts, "MOST_STARTS", 1)
 
 
 def told(page):
-    """The numbers that a page draws."""
-    return json.loads(re.search(r'id="story">(.*?)</script>', page, re.DOTALL)[1])
+    """The numbers that a page draws, with those of its first start at the top."""
+    whole = json.loads(re.search(r'id="story">(.*?)</script>', page, re.DOTALL)[1])
+    return whole | whole["runs"][0]
 
 
 def shown(steps):
@@ -54,15 +58,20 @@ def layer(chart, label):
 
 
 def marks(layer, frame):
-    return layer["fixed"] | (layer["frames"] or [{}] * (frame + 1))[frame]
+    return {name: values for changes in layer["frames"][: frame + 1] for name, values in changes.items()}
+
+
+def e_step(t):
+    """The frame of the E-step at iterate t. The M-step's is the next."""
+    return 2 * t + 1
 
 
 def column(lines, frame):
     return {line["name"]: float(line["values"][frame]) for line in lines}
 
 
-def curves(chart, frame, objective="log-likelihood"):
-    above, below = (marks(layer(chart, label), frame) for label in (objective, "bound"))
+def curves(chart, t, objective="log-likelihood"):
+    above, below = (marks(layer(chart, label), e_step(t)) for label in (objective, "lower bound"))
     return (np.array(values, float) for values in (above["x"], above["y"], below["y"]))
 
 
@@ -95,25 +104,112 @@ def coins():
 
 def test_the_frames_are_textbook_em(coins):
     page = shown(coins)
-    assert page["iterations"] == list(range(len(page["iterations"]))) and len(page["iterations"]) > 10
+    halves = [step for t in range(10) for step in (["E", t, t], ["M", t, t + 1])]
+    assert page["steps"][:21] == [["start", 0, 0], *halves]
     classes = [layer for layer in page["panels"]["data"][0]["layers"] if layer["kind"] == "bars"]
-    for t, theta in enumerate(coin_iterates(10)):
-        assert list(column(page["estimates"], t).values()) == pytest.approx(theta, abs=1e-4)
-        loglik = special.logsumexp(coin_joint(theta), 0).sum()
-        assert column(page["heights"], t) == pytest.approx({"log-likelihood": loglik}, abs=1e-4)
-        first_coin = np.array(classes[0]["frames"][t]["y"])[HEADS - 4]
-        assert 5 * first_coin == pytest.approx(special.softmax(coin_joint(theta), 0)[0], abs=1e-3)
+    iterates = coin_iterates(10)
+    for frame, (_, old, now) in enumerate(page["steps"][:21]):
+        assert list(column(page["estimates"], frame).values()) == pytest.approx(iterates[now], abs=1e-4)
+        loglik = special.logsumexp(coin_joint(iterates[now]), 0).sum()
+        assert column(page["heights"], frame) == pytest.approx({"log-likelihood": loglik}, abs=1e-4)
+        first_coin = np.array(marks(classes[0], frame)["y"])[HEADS - 4]
+        assert 5 * first_coin == pytest.approx(special.softmax(coin_joint(iterates[old]), 0)[0], abs=1e-3)
+        curve = marks(layer(page["panels"]["data"][0], "z=1"), frame)
+        assert curve["y"] == pytest.approx(stats.binom.pmf(curve["x"], 10, iterates[now][0]) / 2, abs=1e-3)
+
+
+def numbers(page, kind, t):
+    """The numbers under each formula of a step, by the name of its first entry."""
+    lines = zip(page["formulas"][kind], page["numbers"][str(t)][kind], strict=True)
+    return {re.sub("<.*?>", "", line["names"][0]): np.array(list(rows.values()), float) for line, rows in lines if rows}
+
+
+def test_each_formula_has_its_numbers(coins):
+    page, iterates = shown(coins), coin_iterates(4)
+    for t in range(4):
+        r = special.softmax(coin_joint(iterates[t]), 0)
+        assert numbers(page, "E", t) == {"r11": pytest.approx(r.T[:3].reshape(1, 6), 1e-3)}
+        wanted = {"N1": r.sum(1)[None], "θ1": np.array(iterates[t : t + 2])}
+        assert numbers(page, "M", t) == {name: pytest.approx(values, 1e-3) for name, values in wanted.items()}
+
+
+def test_the_numbers_of_missing_and_censored_values():
+    x, start = np.c_[X, X[::-1]][::4], {"mu": [1, 2], "Sigma": [[2, 1], [1, 4]]}
+    x[2, 1] = np.nan
+    page = shown(bundled("multivariate_normal").steps({"a": x[:, 0], "b": x[:, 1]}, init=start, max_iter=1))
+    mean, variance = (values[0] for values in numbers(page, "E", 0).values())
+    assert mean[:2] == pytest.approx([x[2, 0], 2 + (x[2, 0] - 1) / 2], 1e-3) and list(variance[:3]) == [0, 0, 3.5]
+
+    model = parsed("param m : real\nobserved y ~ Censored(Normal(m, sd=1), lower=0)")
+    page = shown(model.steps({"y": [0, 1.5, 0, 2.5]}, init={"m": 1}, max_iter=1))
+    hidden = stats.truncnorm(-np.inf, -1, 1).mean()
+    assert any(
+        line[0] == pytest.approx([hidden, 1.5, hidden, 2.5], 1e-3)
+        for line in numbers(page, "E", 0).values()
+        if line.size == 4
+    )
+    m, _, bound = curves(along(page, "m"), 0)
+    filled = np.array([[hidden, 1.5, hidden, 2.5]]).T
+    loglik = 2 * stats.norm.logcdf(-1) + stats.norm.logpdf([1.5, 2.5], 1).sum()
+    assert bound == pytest.approx(loglik + ((filled - 1) ** 2 - (filled - m) ** 2).sum(0) / 2, abs=2e-3)
+
+
+def test_the_first_bound_is_along_the_whole_m_step(coins):
+    chart, iterates = shown(coins)["panels"]["bound"][0], coin_iterates(4)
+    for t, (old, new) in enumerate(zip(iterates, iterates[1:])):
+        x, loglik, bound = curves(chart, t)
+        wanted = np.array([evidence_and_bound(coin_joint(old), coin_joint(old + at * (new - old))) for at in x]).T
+        wanted -= special.logsumexp(coin_joint(old), 0).sum()
+        assert loglik == pytest.approx(wanted[0], abs=2e-3) and bound == pytest.approx(wanted[1], abs=2e-3)
+        dots = [marks(chart["layers"][-1], frame) for frame in (e_step(t), e_step(t) + 1)]
+        assert [(*dot["x"], *dot["y"]) for dot in dots] == [(0, 0), (1, bound.max())]
+    assert "y" not in marks(layer(chart, "lower bound"), 0)
+
+
+def test_on_old_faithful_the_bound_is_visible_and_one_start_ends_lower(monkeypatch):
+    monkeypatch.setattr(starts, "MOST_STARTS", 3)
+    monkeypatch.setattr(story, "MOST_SLICES", 1)
+    page = shown(bundled("gaussian_mixture").steps(DATA / "faithful.csv"))
+    chart = page["panels"]["bound"][0]
+    for t in range(1, 8):
+        _, loglik, bound = curves(chart, t)
+        assert np.nanmax(loglik - bound) > np.ptp(chart["y"]["spans"][e_step(t)]) / 4
+    assert [run["label"] for run in page["runs"]] == ["Start 1", "Start 2: ends lower", "Start 3"]
+    x = np.loadtxt(DATA / "faithful.csv", delimiter=",", skiprows=1)
+    ends = []
+    for run in page["runs"]:
+        start = list(column(run["estimates"], 0).values())
+        peer = GaussianMixture(2, tol=1e-10, reg_covar=0, max_iter=1000, init_params="random")
+        peer.weights_init, peer.means_init = start[:2], np.reshape(start[2:6], (2, 2))
+        peer.precisions_init = np.linalg.inv(np.reshape(start[6:], (2, 3))[:, [[0, 1], [1, 2]]])
+        ends.append(len(x) * peer.fit(x).score(x))
+        assert column(run["heights"], -1)["log-likelihood"] == pytest.approx(ends[-1], abs=0.01)
+    assert f"{ends[0] - ends[1]:.2f} below" in page["runs"][1]["ending"]
+
+
+def test_no_promise_is_made_that_does_not_hold(coins):
+    def page_of(name):
+        world = World(BUNDLED[name].read_text(), count=14, spread=1)
+        return shown(world.model.steps(world.data, init=world.params, max_iter=1))
+
+    assert "No iteration can lower it" in shown(coins)["panels"]["trace"][0]["caption"]
+    panels = page_of("crossed_logistic")["panels"]
+    assert "can fall" in panels["trace"][0]["caption"] and "can cross" in panels["bound"][0]["caption"]
+    assert "lower bound" not in json.dumps(panels)
+    # Parameters of an equation with no noise have no Q.
+    assert {chart["x"]["label"] for chart in page_of("arma")["panels"]["bound"]} <= {"phi", "v"}
 
 
 def test_the_bound_touches_and_lies_below(coins):
     chart = along(shown(coins), "theta[z=1]")
+    assert "keep their old values" in chart["caption"]
     for t, theta in enumerate(coin_iterates(4)):
         x, loglik, bound = curves(chart, t)
         wanted = np.array([evidence_and_bound(coin_joint(theta), coin_joint([at, theta[1]])) for at in x]).T
         assert loglik == pytest.approx(wanted[0], abs=2e-3) and bound == pytest.approx(wanted[1], abs=2e-3)
         here = np.abs(x - theta[0]).argmin()
         assert bound[here] == loglik[here] and (bound <= loglik).all() and (loglik - bound).max() > 3
-        assert layer(chart, "next value")["frames"][t]["x"][0] == pytest.approx(x[bound.argmax()], abs=1e-4)
+        assert marks(chart["layers"][-1], e_step(t) + 1)["x"][0] == pytest.approx(x[bound.argmax()], abs=1e-4)
 
 
 def test_with_priors_the_bound_is_of_the_log_posterior():
@@ -122,10 +218,10 @@ def test_with_priors_the_bound_is_of_the_log_posterior():
 
     w, m = [0.3, 0.7], [0.0, 5.0]
     page = shown(parsed(SHRUNK).steps({"x": X}, init={"w": w, "m": m}, max_iter=3))
-    first, second = (column(page["heights"], t) for t in (0, 1))
+    first, second = (column(page["heights"], t) for t in (0, 2))
     assert second["log posterior"] > first["log posterior"] and second["log-likelihood"] < first["log-likelihood"]
-    assert {chart["x"]["label"][0] for chart in page["panels"]["bound"]} == {"w", "m"}
-    for chart in page["panels"]["bound"]:
+    assert {chart["x"]["label"][0] for chart in page["panels"]["bound"][1:]} == {"w", "m"}
+    for chart in page["panels"]["bound"][1:]:
         name, k = chart["x"]["label"][0], int(chart["x"]["label"][-2]) - 1
         for x, *plotted in zip(*curves(chart, 0, "log posterior")):
             is_moved = np.arange(2) == k
@@ -134,7 +230,8 @@ def test_with_priors_the_bound_is_of_the_log_posterior():
             assert plotted == pytest.approx(wanted, abs=0.03)
 
 
-def test_the_bound_of_a_continuous_latent():
+def test_the_bound_of_a_continuous_latent(monkeypatch):
+    monkeypatch.setattr(story, "MOST_SLICES", 4)
     start = {"mu": 1.0, "sigma2": 2.0, "nu": 3.0}
     page = shown(bundled("student_t_1d").steps({"x": X}, init=start, max_iter=2))
     shape, rate = 2, (3 + (X - 1) ** 2 / 2) / 2
@@ -162,7 +259,7 @@ def test_the_bound_across_corners():
 def test_the_contours_are_the_likelihoods(coins):
     chart = shown(coins)["panels"]["map"][0]
     drops = re.search(r"lie (.*) below", chart["caption"])[1].split(", ")
-    areas = [layer["fixed"] for layer in chart["layers"] if layer["kind"] == "area"][::-1]
+    areas = [marks(layer, 0) for layer in chart["layers"] if layer["kind"] == "area"][::-1]
     points = np.array([areas[drops.index("1")][axis] for axis in "xy"], float).T
     (left, right), (bottom, top) = (chart[axis]["spans"][0] for axis in "xy")
     inside = [p for p in points if left + 1e-3 < p[0] < right - 1e-3 and bottom + 1e-3 < p[1] < top - 1e-3]
@@ -205,10 +302,11 @@ def test_what_is_left_out_is_said(monkeypatch):
     monkeypatch.setattr(story, "SLICES_WORK", 1)
     x = np.random.default_rng(1).normal(size=2000)
     page = shown(bundled("normal_mixture").steps({"x": x}, init={"mu": [-1, 2], "sigma": 1, "pi": 0.5}, max_iter=70))
-    assert page["iterations"][:4] == [0, 1, 2, 3] and page["iterations"][-1] == 70 and len(page["iterations"]) == 8
+    iterations = [now for kind, _, now in page["steps"] if kind == "M"]
+    assert iterations[:4] == [1, 2, 3, 4] and iterations[-1] == 70 and len(iterations) == 8
     assert "not converged" in page["ending"] and "25% of the data" in page["warnings"][0]
-    assert "a random 20% of the rows" in page["notes"][0] and "skips 63" in page["notes"][1]
-    assert "current values" in page["panels"]["bound"][0]["caption"]
+    assert "a random 20% of the rows" in page["notes"][0] and "skips 62" in page["notes"][1]
+    assert "all the parameters move" in page["panels"]["bound"][0]["caption"]
     assert "last values" in page["panels"]["map"][0]["caption"]
 
 
@@ -266,7 +364,7 @@ def true_column(page):
 
 def test_true_classes_are_matched_to_the_fitted_ones(coins):
     assert true_column(shown(coins)) == {"theta[z=1]": 0.8, "theta[z=2]": 0.45}
-    assert layer(shown(coins)["panels"]["map"][0], "true")["fixed"] == {"x": [0.8], "y": [0.45]}
+    assert marks(layer(shown(coins)["panels"]["map"][0], "true"), 0) == {"x": [0.8], "y": [0.45]}
 
 
 def test_classes_that_cannot_switch_keep_their_true_values():
@@ -328,57 +426,99 @@ def test_with_priors_the_trace_names_what_rises(cli, tmp_path):
 
 # In a browser
 
+needs_browser = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+# The page is in a frame, since a window cannot be as narrow as a phone.
+WINDOW = """
+<iframe style="width: {width}px; height: 700px" srcdoc="{page}"></iframe>
+<script>addEventListener("message", ({{ data }}) => (document.body.textContent = `SEEN${{data}}SEEN`))</script>
+"""
 USER = """
 <script>
-const seen = { errors: [] };
+const seen = { errors: [] }, find = (selector) => document.querySelector(selector);
+const all = (selector) => [...document.querySelectorAll(selector)];
 addEventListener("error", (event) => seen.errors.push(event.message));
 addEventListener("load", async () => {
-  const find = (selector) => document.querySelector(selector);
-  const state = () => [find("#iteration").textContent, find("#estimates td").textContent, find("#play").textContent];
-  const press = (key) => (find("#slider").dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true })), state());
-  seen.opened = state();
-  seen.keys = ["ArrowLeft", "ArrowRight", "End", "ArrowRight", "ArrowLeft", "Home", " "].map(press);
-  await new Promise((done) => setTimeout(done, 20000));
-  seen.played = state();
-  find("#slider").value = 1;
-  find("#slider").dispatchEvent(new Event("input"));
-  seen.slid = state();
-  seen.charts = document.querySelectorAll(".plot > svg").length;
-  seen.broken = document.querySelectorAll('[d*="NaN"], [cx="NaN"], img').length;
-  seen.scrolls = find("html").scrollHeight > innerHeight || find("html").scrollWidth > innerWidth;
-  seen.label = [...document.querySelectorAll("#data .label")].map((label) => label.textContent)[0];
-  const dot = find("#bound .current circle");
-  const touched = new DOMPoint(dot.cx.baseVal.value, dot.cy.baseVal.value);
-  const curves = [...document.querySelectorAll("#bound .plot .line path")];
-  seen.touching = curves.map((curve) => curve.isPointInStroke(touched));
-  document.body.textContent = `SEEN${JSON.stringify(seen)}SEEN`;
+  await document.fonts.load('1em "emdsl math"');
+  ACTIONS
+  seen.spills = find("html").scrollWidth > innerWidth;
+  parent.postMessage(JSON.stringify(seen), "*");
 });
 </script>
 """
+STEPPING = """
+  const state = () => [find("#iteration").textContent, find("#estimates td").textContent, find("#play").textContent];
+  const press = (key) => (find("#slider").dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true })), state());
+  seen.opened = state();
+  seen.keys = ["ArrowLeft", "ArrowRight", "ArrowRight", "End", "ArrowRight", "ArrowLeft", "Home", " "].map(press);
+  await new Promise((done) => setTimeout(done, 20000));
+  seen.played = state();
+  find("#slider").value = 2;
+  find("#slider").dispatchEvent(new Event("input"));
+  seen.slid = state();
+  seen.updated = find(".numbers .after td").textContent;
+  press("ArrowLeft");
+  seen.charts = all(".plot > svg").length;
+  seen.broken = all('[d*="NaN"], [cx="NaN"], img').length;
+  seen.scrolls = find("html").scrollHeight > innerHeight;
+  seen.label = find("#data .label").textContent;
+  const dot = all("#bound .current circle").at(-1);
+  const touched = new DOMPoint(dot.cx.baseVal.value, dot.cy.baseVal.value);
+  seen.touching = all("#bound .plot .line path").map((curve) => curve.isPointInStroke(touched));
+  seen.second = [...press("2"), find("#start").selectedIndex];
+"""
+READING = """
+  const heights = all("mo[stretchy=true]").map((bracket) => bracket.getBoundingClientRect().height);
+  seen.lowest = Math.min(...heights) / parseFloat(getComputedStyle(find("math")).fontSize);
+  const wide = all(".formula").filter((formula) => formula.scrollWidth > formula.clientWidth);
+  seen.scrolled = wide.map((formula) => ((formula.scrollLeft = 1000), formula.scrollLeft > 0));
+"""
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_a_browser_draws_it_and_follows_the_keys(tmp_path):
+def browsed(folder, page, actions, width):
+    """Returns what a script has seen in the page."""
+    page = page.replace("<body>", "<body>" + USER.replace("ACTIONS", actions))
+    (path := folder / "window.html").write_text(WINDOW.format(width=width, page=html.escape(page)), "utf-8-sig")
+    flags = ["--headless", "--virtual-time-budget=30000", "--dump-dom", f"--user-data-dir={folder / 'profile'}"]
+    flags += ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-gpu"]
+    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    dom = subprocess.run(["chromium", *flags, path.as_uri()], capture_output=True, text=True, timeout=120).stdout
+    return json.loads(html.unescape(dom.split("SEEN")[1]))
+
+
+@needs_browser
+@pytest.mark.parametrize("width", [1366, 375])
+def test_a_browser_draws_it_and_follows_the_keys(tmp_path, monkeypatch, width):
+    monkeypatch.setattr(starts, "MOST_STARTS", 2)
     label, path = "</script><img src=x>$a", tmp_path / "steps.html"
     steps = bundled("coins", M=10).steps({label: HEADS}, init={"theta": [0.6, 0.5]}, max_iter=3)
     steps.save(path)
     page = path.read_text("utf-8")
     assert f'srcdoc="{html.escape(page)}"' in steps._repr_html_()
     assert not re.search(r"https?://(?!www.w3.org/2000/svg)", page)
-    path.write_text(page.replace("<body>", f"<body>{USER}"), "utf-8")
-    flags = ["--headless", "--no-sandbox", "--window-size=1366,768", "--virtual-time-budget=30000", "--dump-dom"]
-    flags += ["--disable-background-networking", f"--user-data-dir={tmp_path / 'profile'}"]
-    dom = subprocess.run(["chromium", *flags, path.as_uri()], capture_output=True, text=True, timeout=120).stdout
-    at = [[f"Iteration {t} of 3", f"{theta[0]:.4f}", "Play"] for t, theta in enumerate(coin_iterates(3))]
-    assert json.loads(html.unescape(dom.split("SEEN")[1])) == {
+    theta = [f"{values[0]:.4f}" for values in coin_iterates(3)]
+    at = [["The start", theta[0], "Play"]]
+    at += [[f"{kind}-step {t + 1} of 3", theta[t + (kind == "M")], "Play"] for t in range(3) for kind in "EM"]
+    assert browsed(tmp_path, page, STEPPING, width) == {
         "errors": [],
         "opened": at[0],
-        "keys": [at[0], at[1], at[3], at[3], at[2], at[0], [*at[0][:2], "Pause"]],
-        "played": at[3],
-        "slid": at[1],
+        "keys": [at[0], at[1], at[2], at[6], at[6], at[5], at[0], [*at[0][:2], "Pause"]],
+        "played": at[6],
+        "slid": at[2],
+        "updated": "0.713",
         "charts": 4,
         "broken": 0,
-        "scrolls": False,
+        "scrolls": width < 720,
         "label": label,
         "touching": [True, True],
+        "second": ["The start", told(page)["runs"][1]["estimates"][0]["values"][0], "Play", 1],
+        "spills": False,
     }
+
+
+@needs_browser
+def test_a_lesson_stretches_its_brackets_and_scrolls_on_a_phone(cli, tmp_path):
+    cli("derive", "gaussian_mixture", "-o", "lesson.html")
+    # Without the fallback, no font of this machine can stand in for the page's own.
+    page = (tmp_path / "lesson.html").read_text("utf-8").replace('"emdsl math", math;', '"emdsl math", serif;')
+    seen = browsed(tmp_path, page, READING, 375)
+    assert seen["lowest"] > 1.7 and seen["scrolled"] and all(seen["scrolled"]) and not seen["spills"]

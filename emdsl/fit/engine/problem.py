@@ -88,6 +88,10 @@ class Problem:
         """The rows that have been read so far, as a number of passes over all of them."""
         return math.ceil(self.meter.rows / self.data.count)
 
+    @property
+    def pass_work(self) -> float:
+        return self.program.integration.cost * (PASS_WORK + CELL_WORK * self.data.count * self.program.width)
+
     def on(self, data: Dataset) -> "Problem":
         return replace(self, data=data)
 
@@ -116,7 +120,7 @@ class Problem:
     def total(self, params: Params, function: str | None = None, *arguments: Any) -> Totals:
         program = self.program
         self.meter.rows += self.data.count
-        self.meter.work += program.integration.cost * (PASS_WORK + CELL_WORK * self.data.count * program.width)
+        self.meter.work += self.pass_work
         self.meter.watch(self.meter.stage)
         kind, rows = cast(Callable[..., Job], Job), program.block_rows
         if (indexing := program.backend.indexing) and indexing.levels * self.data.count > WORTH_INDEXING:

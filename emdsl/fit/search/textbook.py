@@ -6,6 +6,8 @@ left: towards the pooled fit, in which the classes overlap, and by a random step
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import count, islice
 
 import numpy as np
 
@@ -15,8 +17,10 @@ from emdsl.fit.engine.coordinates import Coordinates, flatten, per_entry
 from emdsl.fit.engine.problem import Collapse, Point, Problem
 from emdsl.fit.engine.program import Parameter
 from emdsl.fit.engine.run import Run, Stopping, iterate
-from emdsl.fit.search.context import SearchContext
+from emdsl.fit.search.context import SearchContext, Strategy
 from emdsl.fit.search.driver import AllCollapsed, Settings, fit
+from emdsl.fit.search.partitions import along_a_line, slices
+from emdsl.fit.search.starts import clusters, strategy_for
 from emdsl.language.domains import Simplex
 from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.rows.backend import Params
@@ -54,6 +58,34 @@ def distant_start(problem: Problem, seed: int) -> Params:
     if not tried:
         raise FitError("no start was found at which every row is possible. Give one with --init.")
     return max(tried, key=lambda pair: pair[0])[1]
+
+
+def other_starts(problem: Problem, end: Point | None, seed: int) -> Iterator[Params]:
+    """Yields ever more round starts, whatever the `init`s: away from a run's `end`, the search's own, and poor ones."""
+    rng, program = np.random.default_rng([seed, 1]), problem.program
+    context = SearchContext(problem, problem.sample(SAMPLE, rng), seed)
+    context.given = {}
+    top = context.problem.at(end.params) if end else context.pooled
+    units = {p.name: _natural_units(context, top, p) for p in program.parameters}
+    # Any scale may have run off to zero or to infinity, where it is no guide to a start.
+    departures = _departures(context, top, set(units), rng)
+    poor = [Strategy("poor", partial(clusters, split)) for split in (_across, _band) if program.joint_classes]
+    for number in count():
+        yield from islice(departures, 1 if number else 2)
+        for strategy in (*poor, strategy_for(program, number)):
+            for params in islice(strategy.propose(context, context.pooled, rng), 1):
+                yield {p.name: _rounded(p, params[p.name], units[p.name]) for p in program.parameters}
+
+
+def _across(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
+    """Splits the rows in the direction in which they vary least, which is seldom the right one."""
+    return slices(np.linalg.svd(features, full_matrices=False).Vh[-1], weight, classes, rng)
+
+
+def _band(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
+    """Gives a thin band of rows to each class but the last, which gets all the other rows."""
+    bands = along_a_line(np.linalg.svd(features, full_matrices=False).Vh, weight, 3 * classes, rng)
+    return rng.permutation(3 * classes).clip(max=classes - 1)[bands]
 
 
 def _maximum(context: SearchContext) -> tuple[Point, set[str]]:

@@ -57,7 +57,7 @@ def lesson(
         blocks = []
         for number, name in enumerate((name for name in sections if sections[name]), 1):
             blocks += [Heading((f"{number}. {name}",)), *sections[name]]
-    return [title, *_glossed(writer, problem_sheet(blocks) if exercises else without_questions(blocks))]
+    return [title, *glossed(writer, problem_sheet(blocks) if exercises else without_questions(blocks))]
 
 
 def _brief(sections: Sections, algorithm: Box, why: bool) -> list[Block]:
@@ -68,7 +68,7 @@ def _brief(sections: Sections, algorithm: Box, why: bool) -> list[Block]:
     return [algorithm if sections[WORKED] else Box(tuple(plain)), *more]
 
 
-def _glossed(writer: Writer, blocks: Iterable[Block]) -> Iterator[Block]:
+def glossed(writer: Writer, blocks: Iterable[Block]) -> Iterator[Block]:
     """Yields the blocks, with a word on each function or sign after the formulas in which it first stands."""
     untold, waiting = dict(writer.show.letters.glossary), list[Paragraph]()
     for block in blocks:

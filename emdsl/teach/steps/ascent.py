@@ -1,6 +1,7 @@
 """One run of plain EM, on as many rows and for as many iterations as a page can wait for."""
 
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -9,8 +10,7 @@ from emdsl.fit.engine.boundary import is_near_edge
 from emdsl.fit.engine.collapse import check_bounded
 from emdsl.fit.engine.problem import Collapse, Point, Problem
 from emdsl.fit.engine.run import Run, Stopping, iterate
-from emdsl.fit.search.driver import Settings
-from emdsl.fit.search.textbook import distant_start
+from emdsl.numerics.tolerances import NOTICEABLE
 from emdsl.predict.impossible import SUSPECT
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import PER
@@ -20,15 +20,23 @@ MAX_CROSSED = 300  # levels beside those of the largest grouping. A pass takes a
 FEWEST_ROWS = 500
 TOL = 1e-6
 ROUND = 50  # iterations between looks at the work done
-WORK = 2e9  # nanoseconds, after which the run is cut short
 
 
-@dataclass(frozen=True, kw_only=True)
+class Step(NamedTuple):
+    """One frame of the page. An E-step changes the posterior, and an M-step the parameters."""
+
+    kind: Literal["start", "E", "M"]
+    old: int  # the iterate whose posterior it shows
+    now: int  # the iterate whose parameters it shows
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Ascent:
     problem: Problem
     iterates: list[Params]  # from the start
     heights: list[float]  # the objective at each
     ending: str
+    has_converged: bool
     has_collapsed: bool
 
     @property
@@ -51,28 +59,37 @@ def affordable(problem: Problem, seed: int, is_crossed: bool) -> Problem:
     return problem.on(sample)
 
 
-def ascend(problem: Problem, settings: Settings) -> Ascent:
-    run = Run(problem.at(distant_start(problem, settings.seed)))
+def ascend(problem: Problem, start: Params, max_iter: int, work: float) -> Ascent:
+    """Returns the run from a start. It is cut short after so many nanoseconds of `work`."""
+    run = Run(problem.at(start))
     if not run.point.is_valid or _rules_out_rows(problem, run.point.params):
         raise FitError("at these starting values the likelihood is zero, or has no value. Give others with --init.")
     has_collapsed = False
     try:
-        _iterate(problem, run, settings.max_iter)
+        _iterate(problem, run, max_iter, work)
         check_bounded(problem, run.point)
     except Collapse:
         has_collapsed = True
-    iterations = plural(len(run.path) - 1, "iteration")
+    iterations, has_converged = plural(len(run.path) - 1, "iteration"), False
     if len(run.path) <= len(run.trace):
         ending = f"Only the first {iterations} are kept, as there are so many parameters. EM had not converged by then."
     elif has_collapsed:
         ending = f"EM collapsed after {iterations}: a spread shrank to nothing, or the numbers ran out."
-    elif run.converged:
-        ending = f"EM converged after {iterations}. From another start it may end elsewhere."
+    elif run.converged and np.diff([run.first, *run.trace])[-1] < -NOTICEABLE:
+        ending = f"EM was stopped after {iterations}, because the last one lowered the approximate likelihood."
+    elif has_converged := run.converged:
+        ending = f"EM converged after {iterations}."
     else:
-        cause = "which is the limit" if len(run.trace) >= settings.max_iter else "as they take long"
+        cause = "which is the limit" if len(run.trace) >= max_iter else "as they take long"
         ending = f"EM had not converged when it was stopped after {iterations}, {cause}."
-    heights = [run.first, *run.trace][: len(run.path)]
-    return Ascent(problem=problem, iterates=run.path, heights=heights, ending=ending, has_collapsed=has_collapsed)
+    return Ascent(
+        problem=problem,
+        iterates=run.path,
+        heights=[run.first, *run.trace][: len(run.path)],
+        ending=ending,
+        has_converged=has_converged,
+        has_collapsed=has_collapsed,
+    )
 
 
 def _rules_out_rows(problem: Problem, params: Params) -> bool:
@@ -84,8 +101,8 @@ def _rules_out_rows(problem: Problem, params: Params) -> bool:
     return bool(is_suspect and not (problem.program.model.precise_logliks(params, rows) > -np.inf).all())
 
 
-def _iterate(problem: Problem, run: Run, max_iter: int) -> None:
-    limit = problem.meter.work + WORK
+def _iterate(problem: Problem, run: Run, max_iter: int, work: float) -> None:
+    limit = problem.meter.work + work
     for target in range(ROUND, max_iter + ROUND, ROUND):
         iterate(problem, run, Stopping(tol=TOL, max_iter=min(target, max_iter), accelerate=False))
         if run.converged:

@@ -178,7 +178,7 @@ function drawChart(box, chart, frame) {
   const viewBox = [view.left, view.top, width, height].join(" ");
   const plot = add(svg, "svg", { x: view.left, y: view.top, width, height, viewBox });
   for (const layer of chart.layers) {
-    PAINTERS[layer.kind](groupFor(plot, layer), { ...layer.fixed, ...layer.frames[frame] }, view);
+    PAINTERS[layer.kind](groupFor(plot, layer), Object.assign({}, ...layer.frames.slice(0, frame + 1)), view);
   }
 }
 

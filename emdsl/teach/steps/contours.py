@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 Node = tuple[int, int]
 Edge = tuple[Node, Node]  # from a node that is inside to one that is not
@@ -38,7 +39,8 @@ def loops(x: np.ndarray, y: np.ndarray, depths: np.ndarray, drop: float) -> Iter
 
 def _links(is_inside: np.ndarray) -> Iterator[tuple[Edge, Edge]]:
     """Goes round each square, and links each edge that leaves the region to the next one that enters it."""
-    for i, j in np.ndindex(len(is_inside) - 1, is_inside.shape[1] - 1):
+    inside = sliding_window_view(is_inside, (2, 2)).sum((2, 3))
+    for i, j in np.argwhere((inside > 0) & (inside < 4)).tolist():
         corners = [(i, j), (i + 1, j), (i + 1, j + 1), (i, j + 1)]
         crossed = [(a, b) for a, b in zip(corners, corners[1:] + corners[:1]) if is_inside[a] != is_inside[b]]
         for (a, b), (c, d) in zip(crossed, crossed[1:] + crossed[:1]):

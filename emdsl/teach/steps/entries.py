@@ -1,7 +1,7 @@
 """Single numbers among the parameters, along which the likelihood is drawn: which ones, and how far."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,9 +58,13 @@ def _share_a_sum(one: Entry, other: Entry) -> bool:
 
 def height(problem: Problem, params: Params, values: Mapping[Entry, float]) -> float:
     """Returns the objective with these values put in, or NaN where they leave their domains."""
-    moved = placed(params, values)
-    for parameter in (entry.parameter for entry in values):
-        value, domain = moved[parameter.name], parameter.domain
+    return height_at(problem, placed(params, values), {entry.parameter.name for entry in values})
+
+
+def height_at(problem: Problem, moved: Params, names: Iterable[str]) -> float:
+    """Returns the objective, or NaN if one of the named parameters is outside its domain."""
+    for name in names:
+        value, domain = moved[name], problem.program.parameter(name).domain
         if not ((domain.low <= value) & (value <= domain.high)).all() or not domain.keeps_rule(value, on_edge=True):
             return np.nan
     point = problem.at(moved)

@@ -1,7 +1,8 @@
-"""Turns one chart for each frame into the numbers that chart.js draws, with what never changes given only once."""
+"""Turns one chart for each frame into the numbers that chart.js draws. A frame has only what has changed."""
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,19 @@ import numpy as np
 from emdsl.present.charts import Axis, Chart, Layer, Span, around
 
 DIGITS = 5  # of an axis's span, which is finer than any screen
-ROOMY = 3.5  # times the span that a frame needs: the most that its axis may have
+ROOMY = 1.6  # times the span that a frame needs: the most that its axis may have
 
 Frames = list[Chart]  # with the same layers in the same order. Any more that the last one has stay throughout
 Json = dict[str, Any]
+
+
+def halfway(before: Chart, after: Chart) -> Chart:
+    """Returns the picture of an M-step: the new fit, over dots and bars that still have the old posterior."""
+    layers = (
+        old if old and old.kind in ("dots", "bars") else new
+        for old, new in itertools.zip_longest(before.layers[: len(after.layers)], after.layers)
+    )
+    return replace(after, layers=list(layers))
 
 
 def animated(frames: Frames) -> Json:
@@ -67,13 +77,10 @@ def _layer(track: list[Layer], width: float, height: float) -> Json:
     }
     fields["text"] = [list(layer.text) for layer in track]
     fields["colours"] = ["".join(layer.colours) for layer in track]
-    fixed = {name: values[0] for name, values in fields.items() if _never_changes(values)}
-    changing = [name for name in fields if name not in fixed]
-    return {
-        **{name: getattr(last, name) for name in ("kind", "colour", "style", "label")},
-        "fixed": {name: value for name, value in fixed.items() if len(value)},
-        "frames": [{name: fields[name][frame] for name in changing} for frame in range(len(track))] if changing else [],
-    }
+    frames = [{name: values[0] for name, values in fields.items() if len(values[0])}]
+    for at in range(1, len(track)):
+        frames.append({name: line[at] for name, line in fields.items() if not _never_changes(line[at - 1 : at + 1])})
+    return {name: getattr(last, name) for name in ("kind", "colour", "style", "label")} | {"frames": frames}
 
 
 def _rounded(values: Any, extent: float) -> np.ndarray:

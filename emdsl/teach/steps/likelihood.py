@@ -1,43 +1,54 @@
-"""Charts of the objective: by iteration, along one entry with its lower bound, and over two."""
+"""Charts of the objective: by iteration, along a line with its lower bound, and over two entries."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from emdsl.fit.engine.integration import Laplace
+from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.present.charts import ACCENT, GREY, TRUE, Axis, Chart, Layer, Span, around, blended, end_to_end, true_rule
 from emdsl.present.estimates import Truth
 from emdsl.teach.steps import contours
-from emdsl.teach.steps.ascent import Ascent, thinned
+from emdsl.teach.steps.ascent import Ascent, Step, thinned
 from emdsl.teach.steps.bound import Slice
 from emdsl.teach.steps.entries import Entry, height
 from emdsl.teach.steps.frames import Frames
 
 TRACED = 200  # iterations, at most, on a line
 LINEAR = 60  # iterations, past which the first ones would be lost on an even axis
+OLD_AND_NEW = ((0, "old"), (1, "new"))
 LOW, HIGH = "#f3f7fb", "#74a9d4"  # the shades of the outermost and the innermost contour
 
 
 @dataclass(frozen=True, kw_only=True)
 class Likelihood:
     ascent: Ascent
-    shown: list[int]  # the iteration of each frame
+    steps: list[Step]
+    summit: float | None  # where another start ends, if that is higher
     objective: str  # its name
     truth: Truth
     name: Callable[[Entry], str]
+
+    @property
+    def shown(self) -> list[int]:
+        return [step.now for step in self.steps]
 
     def trace(self) -> Frames:
         ascent, true = self.ascent, np.nan
         if self.truth.is_complete:
             true = ascent.problem.at(self.truth.params).objective
-        gains = ["", *(f"+{_number(max(gain, 0))}" for gain in np.diff(ascent.heights))]
+        gains = [f"{'−' if gain < -NEGLIGIBLE else '+'}{_number(abs(gain))}" for gain in np.diff(ascent.heights)]
+        integration = ascent.problem.program.integration
+        promise = "No iteration can lower it." if integration.is_exact else "It is approximate, so it can fall."
         return self._by_iteration(
             np.array(ascent.heights),
             true,
-            [gains[t] for t in self.shown],
+            [gains[step.old] if step.kind == "M" else "" for step in self.steps],
             title=f"The {self.objective}",
             label=self.objective,
-            caption="No iteration can lower it. The number is what the latest one gained.",
+            caption=f"{promise} The number is the M-step's change.",
+            summit=[] if self.summit is None else [self.summit],
         )
 
     def course(self, entry: Entry) -> Frames:
@@ -49,10 +60,19 @@ class Likelihood:
             title=f"The path of {self.name(entry)}",
             label=self.name(entry),
             caption="There are no contours, as no second parameter can move by itself.",
+            summit=[],
         )
 
     def _by_iteration(
-        self, values: np.ndarray, true: float, texts: list[str], *, title: str, label: str, caption: str
+        self,
+        values: np.ndarray,
+        true: float,
+        texts: list[str],
+        *,
+        title: str,
+        label: str,
+        caption: str,
+        summit: list[float],
     ) -> Frames:
         last = self.ascent.last
         place = np.arange(last + 1.0) if last <= LINEAR else np.log1p(np.arange(last + 1))
@@ -63,13 +83,14 @@ class Likelihood:
         traced = np.array(sorted({*thinned(last, TRACED), *self.shown}))
         across = "iteration" if last <= LINEAR else "iteration, on a log scale"
         x = Axis(across, around(place, 0.03), [(place[t], str(t)) for t in ticks])
-        y = Axis(label, around([*values, true], 0.1))
+        y = Axis(label, around([*values, true, *summit], 0.1))
 
         def frame(t: int, text: str) -> Chart:
             so_far = traced[traced <= t]
             layers = [
                 Layer("line", place[traced], values[traced], colour=GREY, style="thin"),
                 *true_rule(y=true),
+                *(Layer("rule", y=[level], style="thin dashed", label="the best start's end") for level in summit),
                 Layer("line", place[so_far], values[so_far], style="marked"),
                 _current(place[t], values[t]),
                 Layer("text", [place[t]], [values[t]], text=[text], colour=ACCENT),
@@ -78,26 +99,36 @@ class Likelihood:
 
         return list(map(frame, self.shown, texts))
 
-    def bound(self, entry: Entry, span: Span, slices: list[Slice], is_exact: bool) -> Frames:
-        path, name = [entry.of(params) for params in self.ascent.iterates], self.name(entry)
-        notes = ["The E-step's bound touches at the dot; the M-step climbs it."]
+    def bound(self, entry: Entry | None, slice_at: Callable[[int], Slice], is_exact: bool) -> Frames:
+        """Returns the curves along an entry, or else along the M-step, where heights count from the old one."""
+        label, notes = "lower bound", ["The E-step makes the bound touch, and the M-step climbs it."]
         if is_exact:
-            notes = [f"Nothing is hidden in this model, so the bound is the {self.objective} itself."]
-        if held := self._held([entry], "current"):
-            notes.append(f"{held}. As all move, the next value may miss the peak.")
+            notes = [f"This fit has no E-step, so the bound is the {self.objective} itself."]
+        elif isinstance(self.ascent.problem.program.integration, Laplace):
+            label, notes = "approximate bound", ["Under Laplace's approximation, the two curves can cross."]
+        if not entry:
+            notes.append("On this axis all the parameters move together, in a straight line.")
+        elif held := self._held([entry], "old"):
+            notes.append(f"{held} here. EM moves them too, so it may miss the peak.")
 
-        def frame(t: int, curves: Slice) -> Chart:
+        def frame(step: Step) -> Chart:
+            curves, level = slice_at(step.old), self.ascent.heights[step.old]
+            course, zero = curves.course, 0 if entry else level
+            now = course.following if step.kind == "M" else course.here
+            bound = ((), ()) if step.kind == "start" else (curves.x, curves.bound - zero)
             layers = [
-                *true_rule(x=self._true(entry)),
-                Layer("line", curves.x, curves.objective, label=self.objective),
-                Layer("line", curves.x, curves.bound, colour=ACCENT, style="dashed" if is_exact else "", label="bound"),
-                Layer("rule", path[t + 1 : t + 2], colour=ACCENT, style="thin dashed", label="next value"),
-                _current(path[t], self.ascent.heights[t]),
+                *true_rule(x=self._true(entry) if entry else np.nan),
+                Layer("line", curves.x, curves.objective - zero, label=self.objective),
+                Layer("line", *bound, colour=ACCENT, style="dashed" if is_exact else "", label=label),
+                Layer("rule", [now] * (step.kind == "M"), colour=ACCENT, style="thin dashed"),
+                Layer("dots", [course.here], [level - zero], colour=GREY, style="current"),
+                _current(now, curves.bound[curves.x == now][0] - zero),
             ]
-            x, y = Axis(name, span), Axis(self.objective, curves.window)
-            return Chart(x, y, layers, title=f"Lower bound along {name}", notes=notes)
+            x = Axis(self.name(entry), course.span) if entry else Axis("parameters", course.span, OLD_AND_NEW)
+            y = Axis(self.objective if entry else "gain", (curves.window[0] - zero, curves.window[1] - zero))
+            return Chart(x, y, layers, title=f"The bound along {x.label if entry else 'the M-step'}", notes=notes)
 
-        return list(map(frame, self.shown, slices))
+        return list(map(frame, self.steps))
 
     def map(self, spans: dict[Entry, Span], side: int) -> Frames:
         """Returns the path over the contours of two entries, on a grid with `side` points each way."""
@@ -116,7 +147,7 @@ class Likelihood:
             [Layer("cross", *true, colour=TRUE, label="true")] if np.isfinite(true).all() else true_rule(*true[:, 0])
         )
         levels = ", ".join(map(_number, drops[::-1]))
-        notes = [f"Contours lie {levels} below the top." if drops else f"The {self.objective} is level here."]
+        notes = [f"The contours lie {levels} below the top." if drops else f"The {self.objective} is level here."]
         if held := self._held([across, up], "last"):
             notes.append(f"{held}, so the path's own heights differ.")
         x_axis, y_axis = (Axis(self.name(entry), span) for entry, span in spans.items())
@@ -137,8 +168,8 @@ class Likelihood:
     def _held(self, entries: list[Entry], when: str) -> str:
         if self.ascent.problem.program.count <= len(entries):
             return ""
-        shares = " (shares in their ratios)" if any(entry.is_share for entry in entries) else ""
-        return f"Other parameters stay at their {when} values{shares}"
+        ratios = " or ratios" if any(entry.is_share for entry in entries) else ""
+        return f"The other parameters keep their {when} values{ratios}"
 
 
 def _number(value: float) -> str:

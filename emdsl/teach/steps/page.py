@@ -8,6 +8,7 @@ from string import Template
 
 from emdsl.fit.record import plain
 from emdsl.teach.steps.story import Story
+from emdsl.typeset.formats.page import math_style
 
 NOTEBOOK_HEIGHT = 720  # pixels
 
@@ -21,7 +22,7 @@ def whole(story: Story) -> str:
     numbers = json.dumps(plain(asdict(story)), separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     script = _shipped("chart.js") + _shipped("page.js")
     return Template(_shipped("page.html")).substitute(
-        title=escape(story.title), style=_shipped("page.css"), story=numbers, script=script
+        title=escape(story.title), style=math_style() + _shipped("page.css"), story=numbers, script=script
     )
 
 
