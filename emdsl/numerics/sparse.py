@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+DAMPINGS = (1e-6, 1e-4, 1e-3, 0.01, 0.1, 1)  # shares of each row's absolute sum. With the last, any matrix will do
 MOST_DENSE = 12_000  # unknowns that are left for LAPACK. Their matrix takes 1.2 GB
 FEW_UNKNOWNS = 120  # which LAPACK takes at once
 FULL = 0.15  # a share of the entries, past which it does likewise
@@ -171,8 +172,11 @@ class Sparse:
         entries = np.bincount(self.layout.slots, np.concatenate([link.entries.ravel() for link in both_ways]))
         self.entries, self.log_det = entries, self.factorised(entries)
         if np.isnan(self.log_det):
-            entries[self.layout.diagonal] = 1.01 * np.add.reduceat(np.abs(entries), self.layout.pattern.indptr[:-1])
-            self.factorised(entries)
+            sizes = np.add.reduceat(np.abs(entries), self.layout.pattern.indptr[:-1])
+            for share in DAMPINGS:
+                entries[self.layout.diagonal] += share * sizes
+                if not np.isnan(self.factorised(entries)):
+                    break
 
     def factorised(self, entries: np.ndarray) -> float:
         """Factorises the matrix, and returns its log-determinant."""

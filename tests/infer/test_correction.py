@@ -102,3 +102,17 @@ def test_a_series_that_lacks_its_per_is_not_taken_to_cross_the_groups():
     text = STATE.format("") + "latent u per id ~ Normal(0, sd=1)\nobserved y ~ Normal(h + u, sd=1)"
     with pytest.raises(emdsl.Error, match="Add to its line: per id"):
         emdsl.parse(text).fit({"id": np.arange(40) // 8, "y": np.sin(np.arange(40))})
+
+
+def test_a_level_far_from_zero_is_found_under_heavy_tails():
+    """From a level of zero every reading is an outlier, and the log joint is not concave."""
+    y = 5000 + np.cumsum((rng := np.random.default_rng(1)).normal(0, 30, 60)) + 80 * rng.standard_t(3, 60)
+    fit = emdsl.parse("""param q : positive param s : positive
+        latent level ~ Markov(Normal(0, sd=inf), Normal(previous(level), var=q))
+        observed y ~ StudentT(4, level, scale=s)""").fit({"y": y})
+    grid, step = np.linspace(y.min() - 600, y.max() + 600, 500, retstep=True)
+    moves, chances = stats.norm.pdf(grid[:, None], grid, fit.params["q"] ** 0.5) * step, np.full(500, step)
+    for reading in y:
+        chances = moves @ (last := chances * stats.t.pdf(reading, 4, grid, fit.params["s"]))
+    assert fit.loglik == pytest.approx(np.log(last.sum()), abs=0.01)
+    assert fit.predict({"y": y})["level"][-1] == pytest.approx(grid @ last / last.sum(), abs=10)
