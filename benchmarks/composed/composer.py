@@ -95,6 +95,7 @@ LABELLED = [
         10,
     ),
 ]
+FIRST_WITH_ORIGINS = 7000
 FIRST_WITH_LAGS = 6000
 LAGGED = [
     Latent("latent u ~ Markov(Normal(0, sd=1), Normal(phi * previous(u, 2), var=q))", " + u", NOISE | PHI),
@@ -112,12 +113,23 @@ class Outcome:
     per: str = ""
     censoring: str = "{}"
     record: Callable[[Table, np.random.Generator], None] | None = None  # censors the values that were drawn
+    has_origin: bool = False
 
     def line(self, is_recorded: bool) -> str:
         axis = f"[d in {self.columns}]" if self.columns else f"[{self.law.columns}]" if self.law.columns else ""
         law = self.censoring.format(self.text) if is_recorded or not self.record else self.text
         sources = ", ".join(self.names(is_recorded))
-        return f"observed {self.name}{axis}{self.per} ~ {law} from {sources}"
+        behind, law = self._by_latents(axis) if self.has_origin and law == self.text else ("", law)
+        return f"{behind}observed {self.name}{axis}{self.per} ~ {law} from {sources}"
+
+    def _by_latents(self, axis: str) -> tuple[str, str]:
+        """The same probit or Poisson outcome, as the lines of its latents and a function of those."""
+        argument, at = self.text[self.text.index("(") + 1 : -1], "[d]" * bool(axis)
+        first, second = f"{self.name}_first", f"{self.name}_second"
+        if self.law.name == "Bernoulli":
+            return f"latent {first}{axis} ~ Normal({argument[4:-1]}, sd=1)\n", f"Point({first}{at} > 0)"
+        lines = (f"latent {name}{axis} ~ Poisson({argument} / 2)\n" for name in (first, second))
+        return "".join(lines), f"Point({first}{at} + {second}{at})"
 
     def names(self, is_recorded: bool = True) -> list[str]:
         if is_recorded and self.censoring.startswith("Interval"):
@@ -244,6 +256,7 @@ def _outcome(model: Composition, name: str, rng: np.random.Generator) -> Outcome
     model.params |= {key.replace("#", name): declared for key, declared in law.params.items()}
     text = f"Cases({selector}, {_other_case(model, law, name, rng)}, {text})" if has_cases else text
     outcome = Outcome(name, law, text.replace("#", name), columns, per)
+    outcome.has_origin = model.seed >= FIRST_WITH_ORIGINS and not per and text.startswith(("Poisson", "Bernoulli(Phi"))
     if law.kind in LANDMARKS and (rng.random() < 0.35 or "inf" in text):
         _censor(outcome, rng, by_limits=bool(columns or earlier.count("previous")))
     return outcome

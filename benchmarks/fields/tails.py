@@ -115,3 +115,37 @@ def uneven_clock(rng):
 def heavy_claims(rng):
     params = {"a": rng.uniform(0.5, 1.5), "b": rng.uniform(-0.03, 0), "shape": rng.uniform(0.7, 2)}
     return Truth(params, data={"age": rng.uniform(18, 70, 600)})
+
+
+@case(
+    """
+    # Counts from a source that is quiet or flaring, over a background whose rate is known.
+    param pi[2]   : simplex
+    param rate[2] : positive
+    data     background
+    latent   z      ~ Categorical(pi)
+    latent   source ~ Poisson(rate[z])
+    latent   noise  ~ Poisson(background)
+    observed counts ~ Point(source + noise)
+    """
+)
+def flares_over_a_background(rng):
+    params = {"pi": rng.dirichlet([30, 10]), "rate": rng.uniform([1, 9], [3, 14])}
+    return Truth(params, data={"background": rng.uniform(1, 6, 600)})
+
+
+@case(
+    """
+    # An insect dies if the dose exceeds its tolerance, which is normal within each of two strains.
+    param pi[2] : simplex
+    param mu[2] : real
+    param sigma : positive
+    data     dose
+    latent   z         ~ Categorical(pi)
+    latent   tolerance ~ Normal(mu[z], sd=sigma)
+    observed died      ~ Point(dose > tolerance)
+    """
+)
+def resistant_strain(rng):
+    params = {"pi": rng.dirichlet([20, 20]), "mu": rng.uniform([2, 7], [3, 8]), "sigma": rng.uniform(0.5, 0.9)}
+    return Truth(params, data={"dose": rng.uniform(0, 10, 1500)})

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 import sympy
 from scipy import special
 from sympy import Expr
@@ -39,7 +38,7 @@ class LogPhi(LogTail):
 
 
 class LogNormalDensity(Special):
-    numerics = Numerics(lambda x: -(x**2 + np.log(2 * np.pi)) / 2, lambda x: -(x**2 + mp.log(2 * mp.pi)) / 2)
+    numerics = Numerics(kernels.log_normal_density, lambda x: -(x**2 + mp.log(2 * mp.pi)) / 2)
     spelling = Spelling("φ", "the standard normal density", is_log=True)
 
 

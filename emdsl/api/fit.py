@@ -332,8 +332,8 @@ class Fit(Summarised):
         self._check_output(path, self._title, *Input.of(data).paths)  # other methods take the data first
         table = record.selection
         comparison = Document(selection.summary(record, table, selection.best_of(table)).blocks[1:]) if table else None
-        missing = record.data["missing"]
-        derivation = (self._compiler.given(missing) if missing else self._compiler.usual).derivation
+        missing, compiler = record.data["missing"], self._compiler.textbook
+        derivation = (compiler.given(missing) if missing else compiler.usual).derivation
         panels, rows = self._panels(data, shape, truth), self._rows(data, DIAGNOSED_ROWS)
         checks = Diagnosis("", list(usual_sections(self._fitted, rows)) if rows else [])
         some = [f"These are of {len(rows):,} rows."] if rows and len(rows) >= 0.9 * DIAGNOSED_ROWS else []

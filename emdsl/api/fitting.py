@@ -114,6 +114,7 @@ class Fitting:
 
     def __init__(self, compiler: Compiler, bound: Bound, options: Options) -> None:
         compiler, bound = compiler.nested(bound.encoder.model.nesting), with_sampled_doubts(bound)
+        compiler = compiler if options.settings.accelerate else compiler.textbook
         self.compiler, self.bound, self.options = compiler, bound, options
         compiled, began = compiler.given(bound.tally.missing), time.monotonic()
         model, as_read = compiler.model, problem_for(compiled, bound, options)

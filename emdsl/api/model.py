@@ -62,7 +62,7 @@ class Model:
     def __init__(self, name: str, source: Source, consts: Mapping[str, Any]) -> None:
         self._ir = check_model(name, source, {key: _as_text(key, value) for key, value in consts.items()})
         self._compiler = compiler_of(self._ir)
-        self._compiled(())  # so that a model with no exact EM is refused at once
+        _ = self._compiler.usual  # so that a model with no exact EM is refused at once
 
     @property
     def name(self) -> str:
@@ -88,7 +88,8 @@ class Model:
         names, observed = [missing] if isinstance(missing, str) else list(missing), [v.name for v in self._ir.observed]
         if unknown := [name for name in names if name not in observed]:
             raise UsageError(f"{quote(unknown[0])} is not an observed variable. Those are: {listing(observed)}.")
-        compiler = self._compiler.nested((bound.encoder.model if bound else self._compiler.usual.model).nesting)
+        nesting = (bound.encoder.model if bound else self._compiler.usual.model).nesting
+        compiler = self._compiler.nested(nesting).textbook
         return compiler.given(names) if names else compiler.usual
 
     def derive(
@@ -156,7 +157,7 @@ class Model:
             sizes += [f"{size.name} is set by the data" for size in ir.free_sizes]
         else:
             bound = self._bind(Input.of(data, na, time), checked_request(columns, weights, levels, drop_incomplete))
-            compiled = self._compiler.nested(bound.encoder.model.nesting).given(bound.tally.missing)
+            compiled = self._compiler.nested(bound.encoder.model.nesting).textbook.given(bound.tally.missing)
             link(compiled, bound.encoder.sizes, bound.encoder.levels)
             positions_of(ir.labels, compiled.model, compiled.derivation.joint, bound.encoder)
             sizes += [f"{name} = {size}" for name, size in bound.encoder.sizes.items()]
@@ -279,7 +280,7 @@ class Model:
 
         options, true = checked_options(init, seed=seed, max_iter=max_iter), true_numbers(truth)
         bound = self._bind(Input.of(data, na, time), checked_request(columns, weights, levels, drop_incomplete))
-        compiler = self._compiler.nested(bound.encoder.model.nesting)
+        compiler = self._compiler.nested(bound.encoder.model.nesting).textbook
         return Steps(story(compiler, bound, options.init, true, options.settings), [*bound.paths, self._ir.source.path])
 
     def select(

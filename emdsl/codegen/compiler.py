@@ -29,13 +29,13 @@ from emdsl.rows.backend import Module
 class Compiler:
     """Compiles one model. Its algorithm depends on which variables have gaps, so each case waits until it is met."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.cases = model, dict[frozenset[str], Compiled]()
+    def __init__(self, model: Model, hides_rows: bool = False) -> None:
+        self.model, self.hides_rows, self.cases = model, hides_rows, dict[frozenset[str], Compiled]()
         self.nestings, self.posteriors = {model.nesting: self}, dict[tuple, CompiledPosterior]()
 
     def given(self, missing: Collection[str]) -> "Compiled":
         if (key := frozenset(missing)) not in self.cases:
-            self.cases[key] = Compiled(self.model, key)
+            self.cases[key] = Compiled(self.model, key, self.hides_rows)
         return self.cases[key]
 
     def posterior(
@@ -50,6 +50,14 @@ class Compiler:
         if nesting not in self.nestings:
             self.nestings[nesting] = compiler_of(nested(self.model, nesting))
         return self.nestings[nesting]
+
+    @cached_property
+    def textbook(self) -> "Compiler":
+        """The compiler of plain EM, for which the values that a truncated normal hid are missing data.
+
+        An accelerated fit does without them, since their sums lose digits far from zero and hide a runaway mean.
+        """
+        return Compiler(self.model, hides_rows=True) if self.model.truncated_densities and not self.hides_rows else self
 
     @cached_property
     def usual(self) -> "Compiled":
@@ -73,11 +81,9 @@ def compiler_of(model: Model) -> Compiler:
 class Compiled:
     """The algorithm for data in which the variables `missing` have empty cells."""
 
-    options: tuple[bool, ...] = ()
-
     @uncollected()
-    def __init__(self, model: Model, missing: Collection[str]) -> None:
-        self.model, self.missing = model, frozenset(missing)
+    def __init__(self, model: Model, missing: Collection[str], *options: bool) -> None:
+        self.model, self.missing, self.options = model, frozenset(missing), options
         try:
             self.derivation = self._derive()
         except TooWide as blocked:
@@ -90,7 +96,7 @@ class Compiled:
             raise _refusal(model, blocked) from None
 
     def _derive(self) -> Derivation:
-        return derive(self.model, self.missing)
+        return derive(self.model, self.missing, *self.options)
 
     @cached_property
     @uncollected()
@@ -148,12 +154,9 @@ def _refusal(model: Model, blocked: NoClosedForm) -> ModelError:
 class CompiledPosterior(Compiled):
     """An E-step that returns all its tables, and no M-step.
 
-    Nodes that all rows share are quick, but make poor draws. If it `recalls`, a group may have the law that a fit left.
+    Its options say whether all rows share their nodes, which is quick but makes poor draws, and whether a group may
+    have the law that a fit left.
     """
-
-    def __init__(self, model: Model, missing: Collection[str], shares_nodes: bool, recalls: bool) -> None:
-        self.options = shares_nodes, recalls
-        super().__init__(model, missing)
 
     def _derive(self) -> Derivation:
         return derive_posterior(self.model, self.missing, *self.options)

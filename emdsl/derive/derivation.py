@@ -54,8 +54,11 @@ class Derivation:
         return any(isinstance(u, System) and u.reason and name in (a.name for a in u.arrays) for u in self.updates)
 
 
-def derive(model: Model, missing: Collection[str]) -> Derivation:
-    joint, e_step, expected = _averaged(model, missing)
+def derive(model: Model, missing: Collection[str], hides_rows: bool = True) -> Derivation:
+    """Derives the algorithm. Unless it `hides_rows`, a truncated continuous density is maximised as it stands."""
+    as_recorded = () if hides_rows else (outcome.name for outcome in model.truncated_densities)
+    joint, e_step, expected = _averaged(model, missing, set(as_recorded))
+    model = model.as_written(joint.hidden)
     priors = [term for param in model.params if param.prior for term in _log_prior(model, param)]
     prior_terms = [Summand.of(term) for term in priors]
     inseparable = [param for param in model.params if param.array in expected.inseparable]
@@ -72,7 +75,7 @@ def _slope(param: Parameter, q: Sequence[Summand]) -> Definition:
 
 def derive_posterior(model: Model, missing: Collection[str], shares_nodes: bool, recalls: bool) -> Derivation:
     """Derives the E-step alone, which is all that prediction needs."""
-    joint = log_joint(model, missing, [variable.name for variable in model.censored])
+    joint = log_joint(model, missing, [variable.name for variable in model.observed])
     joint = with_recall(joint) if recalls else joint
     e_step = eliminated(model, joint, Names(), shares_nodes)
     no_q = Expectation((), (), (), (), (), ())
@@ -80,18 +83,13 @@ def derive_posterior(model: Model, missing: Collection[str], shares_nodes: bool,
     return Derivation(model, frozenset(missing), joint, e_step, no_q, S.Zero, (), (), (), each)
 
 
-def _averaged(model: Model, missing: Collection[str]) -> tuple[Joint, EStep, Expectation]:
-    """Derives the E-step and Q. A censored value is an unknown only for closed forms, as it slows EM."""
-    as_recorded: set[str] = set()
+def _averaged(model: Model, missing: Collection[str], as_recorded: set[str]) -> tuple[Joint, EStep, Expectation]:
+    """Derives the E-step and Q. What lies behind an outcome is an unknown only for closed forms, as it slows EM."""
     while True:
         joint, names = log_joint(model, missing, as_recorded), Names()
         e_step = eliminated(model, joint, names)
         expected = expectation(joint, e_step, names)
-        in_vain = {
-            name
-            for name, true_value in joint.true_values.items()
-            if true_value.variable.parents & set(expected.inseparable)
-        }
+        in_vain = {u.outcome.name for u in joint.behind if u.outcome.parents & set(expected.inseparable)}
         if not in_vain:
             return joint, e_step, expected
         as_recorded |= in_vain
@@ -99,7 +97,7 @@ def _averaged(model: Model, missing: Collection[str]) -> tuple[Joint, EStep, Exp
 
 def usually_missing(model: Model) -> frozenset[str]:
     """Guesses which outcomes have gaps. A model with no latent is presumably about its missing cells."""
-    if model.latents:
+    if model.latents or any(variable.origin for variable in model.observed):
         return frozenset()
     seen = (variable for variable in model.observed if not variable.censoring)
     return frozenset(v.name for v in seen if becomes_latent(model, v) and (v.states or v.axis))

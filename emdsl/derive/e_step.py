@@ -24,6 +24,7 @@ from emdsl.derive.elimination.normal.states import States
 from emdsl.derive.elimination.operations import Operation, definitions_in, results_of
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, Spread, terms_with
 from emdsl.derive.elimination.quadrature import Quadrature
+from emdsl.derive.elimination.tallies import Tallies
 from emdsl.derive.joint import Class, Continuous, Joint, Term
 from emdsl.errors import ModelError
 from emdsl.language.model.ir import Model
@@ -31,7 +32,7 @@ from emdsl.language.model.limits import MAX_INTEGRATED
 from emdsl.language.model.ties import how_to_nest
 
 # Each unknown goes to the first that takes it and finds a closed form, unless it is one of a joint model's long vector.
-KINDS: list[type[Elimination]] = [Censored, Blocks, States, Conjugate, Quadrature, Enumeration, Chain]
+KINDS: list[type[Elimination]] = [Censored, Tallies, Blocks, States, Conjugate, Quadrature, Enumeration, Chain]
 MOST_ONCE = 2  # entries of a latent of the whole table that get nodes. More are left to Laplace's method
 
 

@@ -1,7 +1,7 @@
 """What a log joint is made of: its terms, and the unknowns in them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sympy import Expr, Mul, S
@@ -21,7 +21,7 @@ from emdsl.algebra.nodes import Binder, Pick
 from emdsl.algebra.plates import Plates, unit_of
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.derive.shapes import Shape
-from emdsl.language.laws import Cases, Law, Point, multiplier_of
+from emdsl.language.laws import Cases, Law, Point, Window, multiplier_of
 from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
 
@@ -137,11 +137,26 @@ class Continuous:
 
 
 @dataclass(frozen=True)
-class TrueValue(Continuous):
-    """Of a censored variable. Its terms are those of its law, and integrating it out leaves `recorded`."""
+class Behind(Continuous):
+    """An unknown behind what one outcome recorded, and in no other line. Averaging it out leaves `recorded`."""
+
+    outcome: Variable = field(compare=False)
+    recorded: tuple[Term, ...] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class TrueValue(Behind):
+    """A value that is only known to lie in a window. Each window stands under the condition for a row to have it."""
 
     shape: Shape
-    recorded: tuple[Term, ...] = field(default=(), compare=False)
+    windows: Mapping[Expr, Window] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Tally(Behind):
+    """A count or a sum in which the log joint is linear. The terms of `mean` add up to its posterior mean."""
+
+    mean: tuple[Term, ...] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -167,7 +182,15 @@ class Joint:
 
     @property
     def true_values(self) -> dict[str, TrueValue]:
-        return {unknown.variable.name: unknown for unknown in self.continuous if isinstance(unknown, TrueValue)}
+        return {u.variable.name: u for u in self.behind if isinstance(u, TrueValue) and u.variable.censoring}
+
+    @property
+    def behind(self) -> list[Behind]:
+        return [unknown for unknown in self.continuous if isinstance(unknown, Behind)]
+
+    def hides_rows(self, variable: Variable) -> bool:
+        """Tells whether the rows that its truncation hid are among the unknowns."""
+        return variable.kind == "observed" and any(isinstance(u, Tally) and u.variable is variable for u in self.behind)
 
 
 def becomes_latent(model: Model, variable: Variable) -> bool:

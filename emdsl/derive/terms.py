@@ -48,9 +48,11 @@ from emdsl.algebra.nodes import (
 from emdsl.algebra.plates import FIRST, Plates, from_row
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, lag_of, ordered
 from emdsl.derive.joint import (
+    Behind,
     Class,
     Continuous,
     Joint,
+    Tally,
     Term,
     TrueValue,
     When,
@@ -59,11 +61,13 @@ from emdsl.derive.joint import (
     unless_fixed,
 )
 from emdsl.derive.rotations import diagonalised
-from emdsl.derive.shapes import shape_of
+from emdsl.derive.shapes import Shape, shape_of
+from emdsl.derive.truncation import hidden_sums, log_complete
 from emdsl.errors import ModelError, Span
 from emdsl.language.laws import Cases, Law, Markov, Noiseless, Point, Tensor, Truncated, index_over
 from emdsl.language.model import limits
 from emdsl.language.model.ir import Model
+from emdsl.language.model.origins import Threshold
 from emdsl.language.model.variables import Variable
 
 SMALL = 8  # a class used as a number is written out if it has no more values than this
@@ -72,7 +76,7 @@ FEW_CASES = 32  # the most joint values that are written out, of classes with se
 
 
 def log_joint(model: Model, missing: Collection[str], as_recorded: Collection[str] = ()) -> Joint:
-    """Returns the log joint. A censored variable's true value is an unknown if it can be, unless `as_recorded`."""
+    """Returns the log joint. What lies behind an outcome is an unknown if it can be, unless that is `as_recorded`."""
     builder = _Builder(model, missing, as_recorded)
     terms = tuple(term for variable in model.variables if variable.kind != "data" for term in builder.terms(variable))
     lookups = tuple(builder.lookups.values())
@@ -142,33 +146,65 @@ class _Builder:
             # In a first row, t - previous(t) may be negative, and its exponential has no log.
             moves = Masked(from_row(1) if variable.lagged and law["A"].body.has(Expm) else 1, Log(law["A"].at(j, k)))
             yield from self._terms(variable, Masked(FIRST, Log(law["start"].at(k))) + moves)
-        elif variable.censoring:
-            yield from self._censored(variable)
         else:
-            yield from self._terms(variable, _log_density(law, variable))
+            recorded = self._recorded(variable, law)
+            yield from self._completed(variable, recorded) or recorded
         for hidden in enumerated if variable.kind == "observed" else ():
             agrees = Masked(Seen(hidden.entry), Require(Delta(hidden.entry, hidden.value)))
             yield Term(variable, hidden.plates, (), rename(agrees, {ROW: variable.unit}))
 
-    def _censored(self, variable: Variable) -> Iterable[Term]:
-        law, censoring, y = variable.law, variable.censoring, variable.entry
-        assert law and censoring
+    def _recorded(self, variable: Variable, law: Law) -> tuple[Term, ...]:
+        censoring, y = variable.censoring, variable.entry
+        if not censoring:
+            return tuple(self._terms(variable, _log_density(law, variable)))
         tests = [rename(test, {ROW: variable.unit}) for test in (censoring.is_exact(y), *censoring.windows(y))]
-        recorded = _without_needless_tests(self._terms(variable, censoring.log_likelihood(law, y)), tests)
+        return _without_needless_tests(self._terms(variable, censoring.log_likelihood(law, y)), tests)
+
+    def _completed(self, outcome: Variable, recorded: tuple[Term, ...]) -> list[Term]:
+        """Makes unknowns of what lies behind an outcome, if it can, and returns the terms that the outcome then has."""
+        law, y, plates = outcome.law, outcome.entry, self._plates(outcome, outcome.independent)
         # With a continuous latent behind it, the recorded terms may be conjugate, where the two together are not.
-        has_latent = any(unknown.variable.array in variable.parents for unknown in self._integrated)
-        is_tied = has_latent or variable.lagged or variable.unit != ROW
-        if is_tied or variable.name in self.as_recorded or not (shape := shape_of(law)):
-            return recorded
-        array = replace(variable.array, role="latent", look=Look(variable.name, accent="star"))
-        unknown = TrueValue(variable, array, self._plates(variable, variable.independent), shape, recorded)
-        self.continuous.append(unknown)
-        return self._terms(variable, law.log_density(Tensor(unknown.entry)))
+        has_latent = any(unknown.variable.array in outcome.parents for unknown in self._integrated)
+        is_tied = has_latent or outcome.lagged or outcome.unit != ROW or outcome.kind == "latent"
+        is_unknown = outcome.name in self.missing and becomes_latent(self.model, outcome)
+        if not law or is_tied or is_unknown or outcome.name in self.as_recorded:
+            return []
+        if outcome.origin:
+            return self._of_origin(outcome, plates, recorded)
+        if outcome.censoring and (shape := shape_of(law)):
+            array = replace(outcome.array, role="latent", look=Look(outcome.name, accent="star"))
+            self.continuous.append(
+                TrueValue(outcome, array, plates, outcome, recorded, shape, outcome.censoring.windows(y))
+            )
+            return list(self._terms(outcome, law.log_density(Tensor(array[y.indices]))))
+        if outcome.censoring or not isinstance(law, Truncated) or not (sums := hidden_sums(law, y)):
+            return []
+        for part in sums:
+            mean = tuple(self._terms(outcome, part.mean))
+            self.continuous.append(Tally(outcome, part.entry.array, plates, outcome, recorded, mean))
+        return list(self._terms(outcome, log_complete(law, y, sums)))
+
+    def _of_origin(self, outcome: Variable, plates: Plates, recorded: tuple[Term, ...]) -> list[Term]:
+        """Takes back the latents of which an outcome is a function. EM could not move a cut past those."""
+        origin, y, is_seen = outcome.origin, outcome.entry, self._adds_a_term(outcome)
+        assert origin
+        if isinstance(origin, Threshold):
+            (u,), count = origin.latents, self.model.known_size(origin.cuts.shape[0])
+            if not count or arrays(origin.cuts.body, "param", "latent"):
+                return []
+            windows = origin.windows(y, count)
+            self.continuous.append(TrueValue(u, u.array, plates, outcome, recorded, Shape(2, False), windows))
+        else:
+            for part, (formula, _) in zip(origin.latents, origin.moments(y)):
+                mean = tuple(self._terms(part, Masked(is_seen, formula)))
+                self.continuous.append(Tally(part, part.array, plates, outcome, recorded, mean))
+        densities = {latent: latent.law.log_density(latent.draw) for latent in origin.latents if latent.law}
+        return [term for latent, log in densities.items() for term in self._terms(latent, Masked(is_seen, log))]
 
     @property
     def _integrated(self) -> list[Continuous]:
-        """The unknowns that later lines depend on. Of a censored variable they take what was recorded."""
-        return [unknown for unknown in self.continuous if not isinstance(unknown, TrueValue)]
+        """The unknowns that later lines depend on. Of an outcome they take what was recorded."""
+        return [unknown for unknown in self.continuous if not isinstance(unknown, Behind)]
 
     def _terms(self, variable: Variable, density: Expr) -> Iterator[Term]:
         plates = self._plates(variable, variable.independent)

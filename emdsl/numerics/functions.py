@@ -129,10 +129,14 @@ def log_bessel_k_slope(order: np.ndarray, x: np.ndarray) -> np.ndarray:
     return extrapolated_difference(lambda shift: log_bessel_k(order + shift, x), step)
 
 
+def log_normal_density(x: np.ndarray) -> np.ndarray:
+    return -(x**2 + np.log(2 * np.pi)) / 2
+
+
 def log_mills(x: np.ndarray) -> np.ndarray:
     """The log of the standard normal's density over its distribution function."""
     left = -np.log(np.sqrt(np.pi / 2) * special.erfcx(np.abs(x) / np.sqrt(2)))
-    return np.where(x < 0, left, -(x**2 + np.log(2 * np.pi)) / 2 - special.log_ndtr(x))
+    return np.where(x < 0, left, log_normal_density(x) - special.log_ndtr(x))
 
 
 def log_half_integral(x: np.ndarray) -> np.ndarray:

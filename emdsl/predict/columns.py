@@ -43,7 +43,7 @@ def fitted_columns(record: Record, variable: Variable, means: np.ndarray, values
 
 def latent_columns(fitted: FittedModel, marginals: Marginals) -> Iterator[Named]:
     """Yields each continuous latent's mean and any deviation, and each class's likeliest value and its shares."""
-    for latent in (*fitted.model.latents, *fitted.model.observed_classes):
+    for latent in (*fitted.model.latents, *fitted.model.behind, *fitted.model.observed_classes):
         if latent.states:
             yield from _of_class(marginals, fitted.record, latent)
             continue

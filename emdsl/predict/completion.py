@@ -15,7 +15,7 @@ from emdsl.algebra.symbols import ROW, Array
 from emdsl.language.laws import MvNormal
 from emdsl.language.laws.law import Rng
 from emdsl.language.model.ir import Model
-from emdsl.language.model.sampling import as_given, draw, known_values
+from emdsl.language.model.sampling import as_given, draw, draw_origins, known_values
 from emdsl.language.model.variables import Variable
 from emdsl.numerics.paths import chosen
 from emdsl.predict.fitted import lacks_covariates, windows_in
@@ -66,6 +66,7 @@ def completed(posterior: Posterior, rng: Rng) -> Arrays:
     rows = with_cells(rows, with_outcomes_drawn(model, known, _with_gaps_bridged(model, known, rows, rng), rng))
     drawn = {variable.name: rows[variable.name] for variable in (*model.latents, *model.observed)}
     drawn |= {variable.name: _true_values(posterior, known, variable, rows, rng) for variable in model.censored}
+    drawn |= draw_origins(model, known, rows, _by_unit(model, rows).cells, rng)
     for variable in model.observed:
         has_no_law = lacks_covariates(model, rows, variable) | is_unexplained & bool(variable.lagged)
         is_hidden = np.isnan(cells := posterior.rows[variable.name])

@@ -13,7 +13,7 @@ from emdsl.derive.recall import recalled
 from emdsl.fit.engine.integration import Quadrature
 from emdsl.language.model.variables import Variable
 from emdsl.predict import impossible
-from emdsl.predict.fitted import fitted_mean
+from emdsl.predict.fitted import fitted_mean, origin_moments
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.marginals import deviation
 from emdsl.predict.posterior import Posterior
@@ -72,6 +72,9 @@ def marginals_of(fitted: FittedModel, rows: Block, *, all_deviations: bool = Fal
     for posterior in in_blocks(fitted, rows):
         lacking = (v for v in model.latents if not v.states and WITHIN.format(v.name) not in posterior.marginals)
         deviations = {DEVIATION.format(v.name): posterior.deviation(v) for v in lacking if all_deviations}
+        for outcome in model.observed if all_deviations else ():
+            for latent, (mean, spread) in zip(outcome.behind, origin_moments(posterior, outcome)):
+                deviations |= {latent.name: mean, DEVIATION.format(latent.name): spread}
         tables.append(posterior.marginals | deviations)
         logliks.append(posterior.logliks)
     among = is_observed(model, rows) if model.is_series or model.is_one_unit else None

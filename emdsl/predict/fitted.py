@@ -124,6 +124,23 @@ def _mean_formula(law: Law, variable: Variable) -> Expr | None:
         return None
 
 
+@np.errstate(all="ignore")
+def origin_moments(posterior: Posterior, outcome: Variable) -> Iterator[np.ndarray]:
+    """Yields the posterior mean and standard deviation of each latent of which the outcome is a function."""
+    if not outcome.origin:
+        return
+    is_given = ~np.isnan(np.atleast_2d(posterior.rows[outcome.name])) | is_unknown(posterior, outcome)
+    has_past = has_its_past(posterior, outcome)
+    for latent, *cases in zip(outcome.behind, outcome.origin.moments(outcome.entry), outcome.origin.moments(None)):
+        axes, moments = latent.axes[bool(outcome.axis) :], []
+        for (mean, variance), wanted in zip(cases, (is_given, ~is_given)):
+            expect = partial(posterior.expect, column=outcome.axis, wanted=wanted & has_past)
+            centre = expect(Tensor(mean, axes))
+            moments.append([centre, expect(Tensor(variance, axes)) + scatter(Tensor(mean, axes), centre, expect)])
+        centre, square = np.where(has_past, np.sum(moments, 0), np.nan)
+        yield np.array([centre, np.sqrt(square.clip(0))])
+
+
 def windows_in(posterior: Posterior, variable: Variable) -> Windows:
     if variable.censoring:
         return windows_of(variable, cell_values(posterior.model, posterior.rows))

@@ -112,7 +112,10 @@ class Imputer:
     def _parts(self, chunk: Chunk, number: int, drawn: Arrays) -> Iterator[Part]:
         """Yields the completed rows. A value goes into its own column, or else into a new one, as a latent does."""
         filled, added, headings = Arrays(), Arrays(), list(chunk.parts[0])
-        for variable in (*self.model.observed, *(self.model.latents if self.with_latents else ())):
+        for variable in (
+            *self.model.observed,
+            *(self.model.latents + self.model.behind if self.with_latents else ()),
+        ):
             lines = drawn[variable.name].reshape(-1, drawn[variable.name].shape[-1])
             values = np.array(list(map(chunk.spread, lines)))
             positions = self._columns(variable)

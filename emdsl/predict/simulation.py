@@ -29,7 +29,7 @@ from emdsl.fit.record import Record
 from emdsl.language.model import values
 from emdsl.language.model.check import nested
 from emdsl.language.model.ir import Model
-from emdsl.language.model.sampling import as_given, begun_at, draw, flat_values, known_values
+from emdsl.language.model.sampling import as_given, begun_at, draw, draw_origins, flat_values, known_values
 from emdsl.language.model.ties import stated_nesting
 from emdsl.language.model.variables import Variable
 from emdsl.predict.columns import entry_names
@@ -222,10 +222,11 @@ def simulated(
     _warn_if_unbegun(model, rows, scenario.flat)
     known = known_values(model, scenario.params, scenario.sizes)
     begun = begun_at(model, rows, scenario.flat)
-    drawn = draw(model, known, as_given(model, rows), np.random.default_rng(seed), rows, begun)
+    drawn = draw(model, known, as_given(model, rows), rng := np.random.default_rng(seed), rows, begun)
+    drawn |= draw_origins(model, known, rows, drawn, rng)
     assert rows.place is not None
     back = np.argsort(rows.place)[:n]
-    for variable in (*model.read, *(model.latents if latents else ())):
+    for variable in (*model.read, *(model.latents + model.behind if latents else ())):
         for name, column in _columns_of(model, variable, scenario, rows, drawn).items():
             # Two variables may read one column, as competing risks do their time.
             is_shared = (variable.kind == "data" or variable.censoring and not variable.ends) and name in table

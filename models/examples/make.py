@@ -74,7 +74,7 @@ def designs(rng):
         "words": {f"x{word}": np.full(ROWS, 5) for word in range(1, 5)},
         "waits": {"cluster": row // 8 + 1},
         "excess_zeros": {"x": x, "w": w},
-        **dict.fromkeys(["lines", "count_lines"], {"x": x}),
+        **dict.fromkeys(["lines", "count_lines", "choices"], {"x": x}),
         **dict.fromkeys(["repeated_answers", "repeated_ratings"], grouped),
         "censored_lifetimes": followed,
         "cured": {"x": x} | followed,
@@ -88,6 +88,7 @@ def designs(rng):
         "answers": {"person": np.arange(1000) // 20 + 1, "item": np.arange(1000) % 20 + 1},
         "games": {"home": home, "away": away},
         "visits": {"patient": row // 4 + 1, "gap": (row % 4 > 0) * (0.5 + np.abs(x)), "state": np.ones(ROWS, int)},
+        "detections": {"b": row % 4 + 1},
     }
 
 

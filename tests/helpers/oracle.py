@@ -85,6 +85,8 @@ class Oracle:
         if variable.states:
             values = variable.states[0] + np.arange(self.size(variable.states[1]), dtype=float)
             log_weights = 0 * values
+        elif variable.law.support.whole:
+            values, log_weights = np.arange(min(points, 40.0)), np.zeros(min(points, 40))
         else:
             values, log_weights = line(variable.array.low, variable.array.high, points)
             if any(isinstance(branch, laws.Point) for branch in variable.law.branches):

@@ -10,7 +10,9 @@ STANDING = (
     *("factor_analysis", "random_slopes", "logistic_mixed", "graded_response", "normal_hmm", "local_level", "tobit"),
     *("zero_inflated_regression", "binned_mixture", "detection_limit", "multinomial_mixture", "bernoulli_mixture_map"),
     *("clusters_eve", "clusters_vee", "clusters_vev", "nested_latent_classes", "crossed_logistic"),
+    *("probit", "poisson_signal"),
     # From zoo.txt
+    *("truncated_normals", "source_mixture"),
     *("mixture_of_chains", "chain_of_mixtures", "sticky_t_chain", "chain_with_an_effect", "multilevel_classes"),
     *("integrated_densities", "inspected_exponentials", "top_coded_counts", "counts_and_lifetimes", "churn"),
     *("tails_and_angles", "p_values", "priors", "dirichlet_multinomial", "only_their_sum", "mean_is_sd"),

@@ -11,11 +11,13 @@ import numpy as np
 import sympy
 from scipy import special
 
+from emdsl.algebra.evaluate import tabulate
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import free, rebuild, refs, rename, walk
 from emdsl.algebra.nodes import Delta, Over, Rows
 from emdsl.algebra.plates import FIRST
 from emdsl.algebra.symbols import ROW, Array
+from emdsl.derive.truncation import hidden_sums
 from emdsl.teach.lessons.lesson import core_sections
 from emdsl.teach.lessons.numbers.calculator import Calculator, axes_of
 from emdsl.teach.lessons.writer import Writer
@@ -75,8 +77,8 @@ class Tilted(Oracle):
 
 class Truths:
     def __init__(self, world):
-        self.world, self.model, self.rows, self.rng = world, world.ir, world.rows, world.rng
-        self.derivation = world.compiled.derivation
+        self.world, self.derivation, self.rows, self.rng = world, world.compiled.derivation, world.rows, world.rng
+        self.model = self.derivation.model if world.ir.behind else world.ir
         self.writer = Writer(self.derivation)
         self.sections = core_sections(self.writer)
         self.calculator = Calculator(
@@ -89,8 +91,10 @@ class Truths:
         self.oracle = Oracle(self.model, world.params, world.sizes)
         self.printed = {}  # the formulas that the lesson has given for Q and the like
         self.counts = collections.Counter()
+        self.unseen = {v: self.unseen_values(v) for v in self.model.observed if self.derivation.joint.hides_rows(v)}
         self.params = self.nearby()
-        self.enter(self.params, {v.name: world.drawn[v.name] for v in self.derivation.joint.hidden})
+        hidden = (variable for variable in self.derivation.joint.hidden if variable not in self.unseen)
+        self.enter(self.params, {variable.name: world.drawn[variable.name] for variable in hidden})
         self.marginals = {}
         self.points, self.is_coarse_enough = self.grid_size()
 
@@ -102,6 +106,23 @@ class Truths:
             if self.world.problem.at(params).is_valid:
                 return params
         return random_params(self.program, self.rng)
+
+    def unseen_values(self, variable):
+        """Makes up two values that truncation hid before each row, and gives the lesson their sums."""
+        sums, shape = hidden_sums(variable.law, variable.entry), (2, *self.rows[variable.name].shape)
+        values = self.rng.choice([part.value for part in sums if part.value is not None] or [-0.7, 0.4, 1.5], shape)
+        for part in sums:
+            self.values[part.entry.array] = (values**part.power * (part.value is None or values == part.value)).sum(0)
+        return 1.0 * values
+
+    def log_unseen(self, variable, cells):
+        """The log-density of those values, and of there being no more."""
+        oracle, law = self.at(self.current()), variable.law
+        values, at = oracle.named(cells), {ROW: np.arange(len(self.rows)) + 1}
+        low, high = (tabulate(end, (), values, at) for end in (law.lower, law.upper))
+        kept = oracle.mass(law.inner, np.nextafter(low, -np.inf), high, values, at)
+        logs = np.log(kept) + sum(oracle.density(law.inner, x, values, at) for x in self.unseen[variable])
+        return np.where(np.isnan(self.rows[variable.name]), 0, logs)
 
     def enter(self, params, hidden):
         self.params, self.hidden = params, hidden
@@ -189,7 +210,11 @@ class Truths:
         """Returns Q less its value at the old parameters."""
         params = self.current()
         # The oracle leaves no missing normal cell to average, and no censored value.
-        if self.points and not self.calculator.posteriors.gaps and not self.derivation.joint.true_values:
+        if (
+            self.points
+            and not self.calculator.posteriors.gaps
+            and not (self.derivation.joint.true_values or self.unseen)
+        ):
             ends = (
                 Tilted(self.model, self.world.params, self.world.sizes).toward(self.at(params), t)
                 for t in (1e-5, -1e-5)
@@ -219,6 +244,7 @@ class Truths:
         count, first, oracle.true_values = len(self.rows), self.calculator.first, self.derivation.joint.true_values
         total = oracle.log_joint([v for v in self.model.variables if v.unit == ROW], cells, count).sum()
         total += oracle.log_joint([v for v in self.model.variables if v.unit != ROW], cells, count)[first].sum()
+        total += sum(self.log_unseen(variable, cells).sum() for variable in self.unseen)
         if chain:
             start, moves = oracle.moves(cells, np.arange(count) + 1)
             s, n = cells[chain.name].astype(int) - 1, np.arange(count)
@@ -228,7 +254,8 @@ class Truths:
     def density(self, expr):
         """Evaluates a density by the oracle, for every value of the indices in it."""
         (event,), given = expr.args
-        name = refs(event)[0].array.name
+        hiding = {u.array.name: u.outcome.name for u in self.derivation.joint.behind if u.variable in self.unseen}
+        name = hiding.get(refs(event)[0].array.name, refs(event)[0].array.name)
         variable, is_start = (
             self.model.variable(name),
             FIRST in given or expr.has(p.Nth) or any(isinstance(i, p.Nth) for i in refs(event)[0].indices),
@@ -250,7 +277,9 @@ class Truths:
                     cells[ref.array.name] = np.full(np.shape(cells[ref.array.name]), value)
             values = oracle.named(cells)
             where = dict.fromkeys(self.model.units, np.arange(count) + 1)
-            if variable.is_chain:
+            if refs(event)[0].array.name in hiding:
+                table[place] = self.log_unseen(variable, cells)
+            elif variable.is_chain:
                 (start, moves), s = oracle.moves(cells, where[ROW]), cells[name].astype(int) - 1
                 opens = is_start | self.calculator.first & (given[:1] == (variable.array[ROW - 1],))
                 table[place] = np.where(

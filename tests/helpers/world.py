@@ -19,7 +19,7 @@ from emdsl.fit.linking import link, shapes
 from emdsl.infer.recording import unjudged
 from emdsl.language.model.groupings import one_in_another
 from emdsl.language.model.recording import record
-from emdsl.language.model.sampling import draw, known_values, totals_key
+from emdsl.language.model.sampling import draw, draw_origins, known_values, totals_key
 from emdsl.language.model.values import as_value
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.rows.blocks import Block, as_one_unit, combinations_of, in_groupings
@@ -91,6 +91,7 @@ class World:
         self.compiler = compiler = self.model._compiler
         if text.startswith("# Nested") or not compiler.usual.model.is_crossed:
             self.compiler = compiler = compiler.nested(one_in_another(compiler.model.nesting))
+        self.compiler = compiler.textbook
         self.ir = ir = compiler.model
         self.sizes = {s.name: ir.known_size(s[()]) or size for s in ir.free_sizes}
         bound = like and self.model._bind(like[1], Request())
@@ -112,6 +113,7 @@ class World:
                 ]
         totals = {totals_key(v): 3 + np.arange(count) % 5 for v in ir.observed if v.has_total}
         self.drawn = drawn = draw(ir, known, with_cells(rows, totals), self.rng)
+        drawn |= draw_origins(ir, known, rows, drawn, self.rng)
         rows.cells.update({v.name: drawn[v.name] for v in ir.observed})
         if ir.censored:
             table = self.followed(known)
@@ -215,7 +217,8 @@ class World:
         continuous = [
             u.variable
             for u in self.compiled.derivation.joint.continuous
-            if (u.variable.kind == "latent" or self.ir.children(u.variable)) and not u.variable.censoring
+            if (u.variable.kind == "latent" or self.ir.children(u.variable))
+            and u not in self.compiled.derivation.joint.behind
         ]
         is_one_integral = len(continuous) == 1 and not continuous[0].axis
         if is_layered(self.ir):

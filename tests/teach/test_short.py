@@ -24,6 +24,7 @@ NOT_SHORT = [
     *(f"clusters_{shape}" for shape in ("eve", "vve", "eev", "vev")),
     *(name for name in BUNDLED if is_layered(check_model(name, Source(name, EVERY_MODEL[name]), {}))),
 ]
+NOT_SHORT.remove("bayesian_regression")
 
 
 def compare(world):
@@ -44,7 +45,7 @@ def compare(world):
     "name",
     [
         *standing([name for name in BUNDLED if name not in NOT_SHORT]),
-        *["by_level", "polynomial", "moves_by_level", "chains_by_group", "t_factors"],
+        *["tomography", "by_level", "polynomial", "moves_by_level", "chains_by_group", "t_factors"],
     ],
 )
 def test_it_does_what_the_full_module_does(name):

@@ -38,7 +38,7 @@ def first_fault(model: Model, rows: Block, sizes: Mapping[str, int]) -> Fault | 
     step = max(1, CHUNK // width(rows))
     for start in range(0, len(rows), step):
         values = known | {array: rows[array.name][..., start : start + step] for array in present}
-        for variable in (variable for variable in model.variables if variable.law):
+        for variable in (variable for variable in (*model.behind, *model.variables) if variable.law):
             for fault in itertools.chain(_bad_arguments(model, variable, values), _bad_cells(model, variable, values)):
                 return replace(fault, row=fault.row + start)
     return None

@@ -55,7 +55,7 @@ class _Working:
         self.statistic = self.scaled(unknown.entry)
         self.cases: dict[When, Expr] = {}  # the log-density of the statistic, which stands in the unknown's place
         for term in terms:
-            body = term.body.xreplace({Seen(unknown.variable.entry): S.One})
+            body = term.body.xreplace({Seen(unknown.outcome.entry): S.One})
             self.cases[term.when] = self.cases.get(term.when, 0) + body
         for when, log in self.cases.items() if unknown.shape.is_log else ():
             self.cases[when] = _unlogged(log, unknown.array) + rename(unknown.entry, dict(when))  # with the Jacobian
@@ -90,14 +90,15 @@ class _Working:
         else:
             self.lines.append(remark(sentence, self.statistic, deviation))
             centre = self.named("centre", Look("m"), centre)
-        self.lines.append(remark("Its moments within limits are known. In standard units, a limit is"))
-        ends = [
-            [
-                end if end.is_infinite else self.named(word, Look(letter), (self.scaled(end) - centre) / deviation)
-                for word, letter, end in (("from", "α", window.low), ("to", "β", window.high))
-            ]
-            for window in windows
-        ]
+        scores = {-sympy.oo: -sympy.oo, sympy.oo: sympy.oo}
+        for window in windows:
+            for word, letter, end in (("from", "α", window.low), ("to", "β", window.high)):
+                if end not in scores:
+                    score, opening = (self.scaled(end) - centre) / deviation, "Its moments within limits are known."
+                    sentence = f"{opening if len(scores) == 2 else ''} In standard units, the limit {{}} is".strip()
+                    self.lines.append(remark(sentence + " {}." * (-score).is_Atom, end, *[score] * (-score).is_Atom))
+                    scores[end] = score if (-score).is_Atom else self.named(word, Look(letter), score)
+        ends = [(scores[window.low], scores[window.high]) for window in windows]
         if any(sympy.oo in (-a, b) for a, b in ends):
             self.lines.append(remark("A cut at one limit moves the mean by the inverse Mills ratio:"))
         for a, b in ends:
@@ -128,18 +129,17 @@ class Censored(Elimination):
         return [first] if isinstance(first, TrueValue) else []
 
     def __init__(self, model: Model, hidden: list[TrueValue], terms: list[Term], names: Names) -> None:
-        (unknown,), variable = hidden, hidden[0].variable
-        assert variable.censoring
-        y, is_normal = variable.entry, unknown.shape.degree == 2
+        (unknown,), variable, windows = hidden, hidden[0].variable, hidden[0].windows
+        y, is_normal = unknown.outcome.entry, unknown.shape.degree == 2
         working = _Working(model, unknown, [term for term in terms if term.owner is variable], names)
-        windows = variable.censoring.windows(y)
         means, variances = zip(*(working.normal if is_normal else working.exponential)(windows.values()))
 
         needs = "mean and variance are" if is_normal else "mean is"
         working.lines.append(remark(f"So the posterior {needs}"))
         is_seen = Seen(y) if any(term.body.has(Seen(y)) for term in terms) else S.One
         tests = [is_seen * test for test in windows]
-        exact = Masked(is_seen * variable.censoring.is_exact(y), Log(y) if unknown.shape.is_log else y)
+        is_exact = variable.censoring.is_exact(y) if variable.censoring else S.Zero
+        exact = Masked(is_seen * is_exact, Log(y) if unknown.shape.is_log else y)
         mean = working.named("E", Look(expects=working.statistic), Add(exact, *map(Masked, tests, means)))
         variance = Add(*map(Masked, tests, variances))
         variance = working.named("variance", Look("V"), variance) if is_normal else variance
@@ -159,9 +159,7 @@ class Censored(Elimination):
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         (unknown,) = self.means
-        yield remark(
-            "Where it was seen, {} is known. Elsewhere its posterior is its own law, cut down to the values that agree "
-            "with the record.",
-            unknown.entry,
-        )
+        seen = "Where it was seen, {} is known. Elsewhere its posterior" if unknown.variable.censoring else ""
+        rest = "is its own distribution, cut down to the values that agree with the record."
+        yield remark(f"{seen or 'The posterior of {}'} {rest}", unknown.entry)
         yield from self.lines

@@ -15,6 +15,7 @@ from emdsl.algebra.symbols import Array, Ref, ordered
 from emdsl.data.encoding.encoder import Levels
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.hazards import is_regular, is_shape
+from emdsl.derive.joint import TrueValue
 from emdsl.errors import ModelError, UsageError
 from emdsl.fit.engine.program import Parameter
 from emdsl.language.domains import Simplex
@@ -42,7 +43,7 @@ class Parameters:
     def able_to_run(self, parameters: Sequence[Parameter]) -> list[Parameter]:
         """Returns those that could run to infinity. A mean with a formula cannot, unless its rows are censored."""
         candidates = [p for p in parameters if p.domain.axes < 2]
-        if self.model.censored:
+        if self.model.censored or any(isinstance(unknown, TrueValue) for unknown in self.joint.behind):
             return candidates
         # The coefficients beside a positive latent in a mean must make up for that latent's own mean.
         has_shift = any(isinstance(body, Add) and holds(body, *self.positive) for body in self.arguments)

@@ -10,6 +10,7 @@ import sympy
 from scipy.special import softmax
 from sympy import Add, Expr, S
 
+from emdsl.algebra.calculus import degree, derivative
 from emdsl.algebra.evaluate import Positions, Values, evaluate, tabulate
 from emdsl.algebra.functions import Log
 from emdsl.algebra.identities import bounds, guarded_count, tidy
@@ -202,6 +203,22 @@ class Density(Integrable):
         formula = self._fill(self.distribution.log_density, x.body)
         is_counted = self.distribution.built_in and self.support.whole  # its factorials make it zero outside
         return total(formula if is_counted else _kept_to(self.support, x.body, formula), *x.axes)
+
+    def _slopes(self, x: Ref) -> tuple[Expr, Expr] | None:
+        """Returns the log-density's first two derivatives at zero, if it is a quadratic on the whole line."""
+        log_density = tidy(self.log_density(Tensor(x)))
+        if self.support != Support() or degree(log_density, [x.array]) != 2:
+            return None
+        first = derivative(log_density, [x.array], lambda _: S.One)
+        return first.xreplace({x: S.Zero}), derivative(first, [x.array], lambda _: S.One)
+
+    def centre(self, x: Ref) -> Expr | None:
+        """Returns the mean, if the density of `x` is normal."""
+        return -slopes[0] / slopes[1] if (slopes := self._slopes(x)) else None
+
+    def scale(self, x: Ref) -> Expr | None:
+        """Returns the standard deviation, if the density of `x` is normal."""
+        return tidy(1 / sympy.sqrt(-slopes[1])) if (slopes := self._slopes(x)) else None
 
     def log_mass(self, window: Window) -> Expr:
         support, (first, last) = self.support, self.support.range

@@ -258,7 +258,8 @@ def _checked(result: Law, nodes: dict[Formal, tree.Node], scope: Scope) -> Law:
         if formal.domain is not None:
             _check_domain(value.body, formal.domain, f"{formal.name} of {result.name}", nodes[formal].span, scope)
     edges = [value.body for _, value in result.arguments] if isinstance(result, laws.Box) else []
-    if any(arrays(edge, "param") for edge in (result.support.low, result.support.high, *edges)):
+    has_cuts = any(arrays(test, "param") for test in scope.comparisons or ())  # which `origins.py` checks
+    if not has_cuts and any(arrays(edge, "param") for edge in (result.support.low, result.support.high, *edges)):
         cause = f"the values that this {result.name} can take depend on a parameter, which EM cannot estimate"
         raise ModelError(result.span, cause, "Use constants or data for the bounds.")
     if not result.support.whole and bounds(result.support.low)[0] >= bounds(result.support.high)[1]:

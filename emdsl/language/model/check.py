@@ -19,7 +19,7 @@ from emdsl.language import laws
 from emdsl.language.domains import DOMAINS, Domain, Interval
 from emdsl.language.laws import Distribution, Formal, Law, Tensor
 from emdsl.language.laws.prelude import PRELUDE, BuiltIn
-from emdsl.language.model import calls, expressions, limits, wrappers
+from emdsl.language.model import calls, expressions, limits, origins, wrappers
 from emdsl.language.model.groupings import Grouping, Nesting, groupings_of
 from emdsl.language.model.ir import Derived, Model, Parameter
 from emdsl.language.model.scope import Scope
@@ -111,7 +111,7 @@ def _read(
         scope.free_sizes,
         tuple(scope.equal_sizes),
         tuple(scope.params.values()),
-        tuple(scope.variables.values()),
+        origins.without_origins(scope.variables.values()),
         tuple(checker.derived),
         tuple(scope.labels),
     )
@@ -299,9 +299,10 @@ class _Checker:
         second_axis = Index("c", shape[1]).fresh(self.plates.values()) if shape[1:] else None
 
         law, censoring, levels = None, None, expressions.size(statement.levels, scope) if statement.levels else None
+        origin = None
         if statement.law:
             with scope.local({letter.text: Tensor(axis)} if letter else {}):
-                law = calls.law_of(statement, scope, event)
+                law, origin = origins.law_and_origin(statement, event, axis, scope)
             law, censoring = wrappers.uncensored(law, statement)
             _check_event(statement, law, event)
             levels = label_count(law, scope.variables)
@@ -323,6 +324,7 @@ class _Checker:
             censoring,
             statement.is_once,
             second_axis,
+            origin,
         )
         wrappers.check_parents(variable, scope)
         scope.variables[variable.array] = variable

@@ -145,8 +145,12 @@ def _operate(operator: str, left: Tensor, right: Tensor, span: Span, scope: Scop
         return _dot(left, right, span, scope)
     (a, b), axes = align([left, right], span, scope)
     if operator in COMPARISONS:
-        check_not_estimated(sympy.Tuple(a, b), "a comparison", span, scope)
-        return Tensor(COMPARISONS[operator](a, b), axes)
+        test = COMPARISONS[operator](a, b)
+        if scope.comparisons is None:
+            check_not_estimated(sympy.Tuple(a, b), "a comparison", span, scope)
+        else:
+            scope.comparisons += test.atoms(nodes.Condition)
+        return Tensor(test, axes)
     a, b = _kept_whole(a), _kept_whole(b)
     if operator == "/" and scope.number(b) == 0:
         raise ModelError(span, "this divides by zero")

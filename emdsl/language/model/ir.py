@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -122,6 +122,11 @@ class Model:
         return tuple(variable for variable in self.variables if variable.kind == "latent")
 
     @property
+    def behind(self) -> tuple[Variable, ...]:
+        """The latents of which outcomes are functions. They have been integrated out of those outcomes' laws."""
+        return tuple(latent for variable in self.variables for latent in variable.behind)
+
+    @property
     def observed(self) -> tuple[Variable, ...]:
         return tuple(variable for variable in self.variables if variable.kind == "observed")
 
@@ -148,6 +153,12 @@ class Model:
     @property
     def censored(self) -> tuple[Variable, ...]:
         return tuple(variable for variable in self.variables if variable.censoring)
+
+    @property
+    def truncated_densities(self) -> tuple[Variable, ...]:
+        """The continuous outcomes that are truncated, and not censored too."""
+        outcomes = (variable for variable in self.observed if not variable.censoring)
+        return tuple(v for v in outcomes if isinstance(v.law, Truncated) and not v.law.support.whole)
 
     @cached_property
     def events(self) -> tuple[Variable, ...]:
@@ -371,6 +382,14 @@ class Model:
         while joined := [link for link in links if link & linked and not link <= linked]:
             linked = linked.union(*joined)
         return [v for v in labelled if v.array in linked] if len(linked) > 1 else []
+
+    def as_written(self, latents: Collection[Variable]) -> "Model":
+        """Returns the model with any of these latents put back, of which an outcome is a function."""
+        variables: list[Variable] = []
+        for v in self.variables:
+            is_put_back = v.origin and v.behind[0] in latents
+            variables += [*v.behind, replace(v, law=v.origin.point)] if v.origin and is_put_back else [v]
+        return replace(self, variables=tuple(variables)) if len(variables) > len(self.variables) else self
 
     def children(self, parent: Variable) -> tuple[Variable, ...]:
         return tuple(v for v in self.variables if parent.array in v.parents)

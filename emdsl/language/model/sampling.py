@@ -5,10 +5,11 @@ Variables that depend on their own earlier rows, directly or through each other,
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from emdsl.algebra.evaluate import Values, evaluate
+from emdsl.algebra.evaluate import Values, evaluate, tabulate
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.symbols import ROW, Array
 from emdsl.errors import FitError
@@ -90,6 +91,17 @@ def begun_at(model: Model, rows: Block, values: Arrays) -> Arrays:
         is_flat, given = (rows.steps(model.series) <= latent.flat_rows) | latent.is_once, values[latent.name]
         begun[latent.name] = np.where(is_flat, given[..., (is_flat.cumsum() - 1) % given.shape[-1]], np.nan)
     return begun
+
+
+@np.errstate(all="ignore")
+def draw_origins(model: Model, known: Values, rows: Block, drawn: Arrays, rng: Rng) -> Arrays:
+    """Draws the latents of which outcomes are functions. `drawn` has the other variables, as `draw` returns them."""
+    values, latents = {**known, **{variable.array: drawn[variable.name] for variable in model.variables}}, Arrays()
+    for outcome in model.observed:
+        if outcome.origin:
+            table = partial(tabulate, values=values, positions=_target(model, known, rows, outcome, None).at)
+            latents |= zip((latent.name for latent in outcome.behind), outcome.origin.draws(outcome.entry, table, rng))
+    return latents
 
 
 def normal_moments(

@@ -45,6 +45,7 @@ class Scope:
         self.labels: list[Label] = []
         self.given: dict[Expr, Expr] = {}  # the values of classes, inside a branch of Cases
         self.is_in_cdf = False
+        self.comparisons: list[Expr] | None = None  # in an outcome's Point, where they may hold unknowns
         self._placeholders = itertools.count()
 
     def declare(self, name: tree.Name, value: Tensor) -> None:

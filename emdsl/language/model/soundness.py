@@ -67,7 +67,8 @@ def check_soundness(model: Model) -> None:
     _check_sizes(model)
     _check_states(model)
     trials = [Trial(model, seed) for seed in range(TRIALS)]
-    used = [variable.law for variable in model.variables if variable.law] + [p.prior for p in model.params if p.prior]
+    variables = (*model.variables, *model.behind)
+    used = [variable.law for variable in variables if variable.law] + [p.prior for p in model.params if p.prior]
     for law in (branch.untruncated for whole in used for branch in whole.branches):
         if isinstance(law, laws.Density):
             if not law.distribution.built_in:

@@ -1,10 +1,11 @@
 """A variable of the checked model, and the labels that its law can draw."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 from sympy import Expr
 
 from emdsl.algebra.evaluate import Values, evaluate
@@ -13,6 +14,7 @@ from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.symbols import ROW, TABLE, Array, Index, Ref, lag_of
 from emdsl.errors import Span
 from emdsl.language.laws import Categorical, Evolving, Flat, Formal, Law, Markov, Multinomial, Ordinal, Point, Tensor
+from emdsl.language.laws.law import Rng
 from emdsl.language.model.censoring import Censoring
 from emdsl.language.model.groupings import Grouping
 
@@ -31,6 +33,7 @@ class Variable:
     censoring: Censoring | None = None  # how it is recorded; `law` is the law of its true value
     is_once: bool = False  # for the whole table
     second_axis: Index | None = None  # of a latent e[i in N, 2], along which each e[i] is drawn as one vector
+    origin: "Origin | None" = None  # of an outcome that was written as a function of latents
 
     @property
     def name(self) -> str:
@@ -53,6 +56,11 @@ class Variable:
     def ends(self) -> tuple[Array, ...]:
         """The two columns between which it is known to lie, if it is recorded so."""
         return self.censoring.ends if self.censoring else ()
+
+    @property
+    def behind(self) -> tuple["Variable", ...]:
+        """The latents of which it is a function. They are not among the model's variables."""
+        return self.origin.latents if self.origin else ()
 
     @property
     def is_clipped(self) -> bool:
@@ -166,6 +174,22 @@ class Variable:
     def inputs(self) -> tuple[Ref, ...]:
         """The entries that its law depends on."""
         return self.law.inputs if self.law else ()
+
+
+@dataclass(frozen=True)
+class Origin:
+    """An outcome's law as it was written, with the latents that have been integrated out of it."""
+
+    point: Law
+    latents: tuple[Variable, ...]
+
+    def moments(self, y: Expr | None) -> list[tuple[Expr, Expr]]:
+        """Returns each latent's mean and variance, given its parents, and given the outcome if there is one."""
+        raise NotImplementedError
+
+    def draws(self, y: Expr, table: Callable[..., np.ndarray], rng: Rng) -> list[np.ndarray]:
+        """Draws the latents, given the outcome. `table` works out a formula along some axes and the rows."""
+        raise NotImplementedError
 
 
 def copied(law: Law) -> list[Array]:

@@ -272,7 +272,7 @@ class Translator:
         numbers, values = [value for value in values if not value.axes], [value for value in values if value.axes]
         product = _times([*numbers, *([contracted(values, present, self.order)] if present else values)])
         rest = scale * Mul(*(index.size for index in over if index not in present))
-        return product if rest == 1 else operated(self(rest), "*", product)
+        return product if rest == 1 else operated(self(rest), "*", product) if factors else self(rest)
 
     def _named_if_twice(self, values: list[Value]) -> list[Value]:
         codes = [value.code for value in values]

@@ -95,10 +95,10 @@ class _Module:
             raise NotShort("placing the nodes of its numerical integral takes more than a few lines")
         if self.model.group_columns[1:]:
             raise NotShort("keeping track of several grouping columns takes more than a few lines")
-        if self.model.has_once:
-            raise NotShort("there is no short form yet for a latent that is drawn once")
         if self.model.evolving:
             raise NotShort("its filter and smoother take more than a few lines")
+        if self.model.is_joint:
+            raise NotShort("finding the mode for Laplace's approximation takes more than a few lines")
         if self.model.looked_back_at:
             raise NotShort("the first rows of a series, which lack earlier ones, take care")
         if any(variable.ends for variable in self.model.censored):

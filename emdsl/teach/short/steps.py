@@ -7,7 +7,7 @@ from sympy import Expr
 
 from emdsl.algebra.functions import Log, Signum
 from emdsl.algebra.guards import with_limits
-from emdsl.algebra.indices import array_set, rename
+from emdsl.algebra.indices import array_set, rename, rewrite
 from emdsl.algebra.symbols import ROW, Index, Ref
 from emdsl.codegen.numpy.text import Code, call, listed, number, statement
 from emdsl.derive.definitions import Definition
@@ -19,6 +19,7 @@ from emdsl.teach.short.arrays import Value, operated, rows_first
 from emdsl.teach.short.formulas import Translator
 from emdsl.teach.short.scope import NotShort, Scope
 from emdsl.typeset.forms import running_indices
+from emdsl.typeset.formulas.notation import without_table
 from emdsl.typeset.formulas.phrases import Exponential, Nth
 from emdsl.typeset.updates import may_leave_domain
 
@@ -31,10 +32,10 @@ class Steps:
     def code(self, expr: Expr, axes: Iterable[Index] = ()) -> Code:
         axes = tuple(axes)
         translator = Translator(self.scope, ROW in axes, axes)
-        return translator.filled(translator(self.posteriors.formula(expr, keep=Nth)), axes)
+        return translator.filled(translator(rewrite(self.posteriors.formula(expr, keep=Nth), without_table)), axes)
 
     def _axes(self, ref: Ref) -> tuple[Index, ...]:
-        running = running_indices(ref)
+        running = running_indices(without_table(ref))
         return rows_first(running) if ref.array.role == "posterior" else tuple(running)
 
     def define(self, definition: Definition) -> None:

@@ -94,7 +94,7 @@ class Notation:
         return self.known[expr, row, column]
 
     def _plain(self, expr: Expr) -> Expr:
-        return rewrite(expr, _without_table) if self.model.has_once else expr
+        return rewrite(expr, without_table) if self.model.has_once else expr
 
     def _written(self, expr: Expr, row: Axis, column: Axis) -> Math:
         if isinstance(expr, Omitted):
@@ -355,7 +355,7 @@ class Notation:
         return function(self, expr)
 
 
-def _without_table(node: Expr) -> Expr:
+def without_table(node: Expr) -> Expr:
     """There is one table, so on paper it needs neither a subscript nor a sum."""
     if TABLE not in (parts := children(node)):
         return node

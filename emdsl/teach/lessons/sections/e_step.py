@@ -17,7 +17,7 @@ from emdsl.derive.elimination.operations import ForwardBackward, Kalman, Normali
 from emdsl.derive.joint import Class
 from emdsl.teach.lessons.posteriors import SHORT, Bayes, Messages, definitions_of
 from emdsl.teach.lessons.recursions import WIDTH, Recursions
-from emdsl.teach.lessons.sections.setting import all_of
+from emdsl.teach.lessons.sections.setting import all_of, law_of
 from emdsl.teach.lessons.writer import Writer, listed
 from emdsl.typeset import forms
 from emdsl.typeset.blocks import Block, Paragraph, ask, say, together
@@ -100,6 +100,9 @@ class _EStep:
         if joint.true_values:
             recorded = self.writer.cite(*(unknown.variable.array for unknown in joint.true_values.values()))
             yield say(f"The integral over a censored value is in {recorded}.")
+        for seen in dict.fromkeys(u.outcome for u in joint.behind if u.outcome.origin):
+            law = law_of(self.show, seen.law, ROW) if seen.law else ()
+            yield say("Averaged over what lies behind it, {} has the distribution {}.", self.show(seen.entry), law)
         at_nodes = [unknown for nodes in self.derivation.nodes for unknown in nodes.values]
         if at_nodes:
             yield say("The sum over the nodes stands for the integral.")
@@ -107,7 +110,7 @@ class _EStep:
             yield say("The integral is taken as that of the matching quadratic, which needs only its determinant.")
         elif self.e_step.states:
             yield say("It is the sum of the logs of each row's density, given the rows before.")
-        elif len(joint.continuous) > len(joint.true_values) + len(at_nodes):
+        elif len(joint.continuous) > len(joint.behind) + len(at_nodes):
             at = ", such as its mean" if all(unknown.is_real for unknown in joint.continuous) else ""
             yield say(
                 "By Bayes' rule, an integral over a hidden value is the joint density divided by the posterior "

@@ -1,6 +1,6 @@
 """The joint density, the likelihood, why that is hard to maximise, and the easier complete-data log-likelihood."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 from sympy import Expr, Mul, S
 
@@ -14,7 +14,7 @@ from emdsl.derive.updates import Rotation
 from emdsl.language.laws import Point
 from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
-from emdsl.teach.lessons.sections.setting import all_of, classes_of, density_of
+from emdsl.teach.lessons.sections.setting import all_of, classes_of, density_of, hidden_rows_density
 from emdsl.teach.lessons.writer import Writer, listed
 from emdsl.typeset import forms
 from emdsl.typeset.blocks import Block, ask, say
@@ -56,7 +56,8 @@ def likelihood(writer: Writer) -> Iterator[Block]:
     first = _about_starts(model)
     if any(variable.reach for variable in model.observed):
         first += " A row that has too few before it is taken as given, and has no factor."
-    factors = writer.cite(*(true_values.get(v.name, v).array for v in model.variables if v.law))
+    of_rows = ((v.array, "hidden") for v in hidden if writer.derivation.joint.hides_rows(v))
+    factors = writer.cite(*(true_values.get(v.name, v).array for v in model.variables if v.law), *of_rows)
     if hidden:
         yield say(
             "Write {} for all that was observed, and {} for all that is hidden: {}. "
@@ -68,7 +69,7 @@ def likelihood(writer: Writer) -> Iterator[Block]:
         yield from writer.numbered("joint", equal(joint, _joint(writer)))
         yield say(
             "{} over the hidden values gives the likelihood. Its log is",
-            _averaging(writer, "summing", "integrating").capitalize(),
+            _averaging(hidden, "summing", "integrating").capitalize(),
         )
     else:
         yield say(
@@ -81,7 +82,7 @@ def likelihood(writer: Writer) -> Iterator[Block]:
         recorded = writer.cite(*(unknown.variable.array for unknown in true_values.values()))
         yield say(f"The integrals over the censored values are the probabilities in {recorded}.")
     if writer.derivation.missing:
-        summed_out = [v for v in hidden if v.kind == "observed" and not v.censoring]
+        summed_out = [v for v in hidden if v.kind == "observed" and not _is_in_its_factor(writer, v)]
         alone = " A missing cell that nothing else depends on just drops its factor."
         alone = alone if len(writer.derivation.missing) > len(summed_out) else ""
         yield say(
@@ -100,19 +101,30 @@ def likelihood(writer: Writer) -> Iterator[Block]:
 
 def _hidden(writer: Writer, variable: Variable) -> Math:
     part = "the censored values of " if variable.censoring else "the missing cells of "
+    part = "the unseen values of " if writer.derivation.joint.hides_rows(variable) else part
     return (*(word(part) if variable.kind == "observed" else ()), *writer.name(variable.name))
 
 
-def _averaging(writer: Writer, discrete: str, continuous: str) -> str:
-    joint = writer.derivation.joint
-    kinds = (discrete, joint.classes), (continuous, joint.continuous)
-    return " and ".join(phrase for phrase, unknowns in kinds if unknowns)
+def _is_in_its_factor(writer: Writer, variable: Variable) -> bool:
+    """Tells whether what is hidden of an outcome has been averaged out of its density already."""
+    return bool(variable.censoring) or writer.derivation.joint.hides_rows(variable)
+
+
+def _is_discrete(variable: Variable) -> bool:
+    return bool(variable.states or variable.law and variable.law.support.whole)
+
+
+def _averaging(variables: Iterable[Variable], discrete: str, continuous: str) -> str:
+    kinds = set(map(_is_discrete, variables))
+    return " and ".join(phrase for phrase, kind in ((discrete, True), (continuous, False)) if kind in kinds)
 
 
 def _factors(writer: Writer, unit: Index, values: dict[Expr, Expr], *, is_true: bool = False) -> list[Expr]:
     factors = []
     for variable in (variable for variable in writer.model.variables if variable.law and variable.unit == unit):
         density = density_of(writer, variable, values, is_true=is_true)
+        if is_true and writer.derivation.joint.hides_rows(variable):
+            density = Factors(density, hidden_rows_density(writer, variable, values))
         factors.append(Product(density, variable.axis) if variable.independent else density)
     return factors
 
@@ -143,7 +155,8 @@ def _marginal(writer: Writer) -> Expr:
 
     def without_latents(unit: Index, inside: Expr = S.One) -> Expr:
         density = Factors(*_factors(writer, unit, values), inside)
-        latents = [v for v in writer.derivation.joint.hidden if v.unit == unit and not v.is_chain and not v.censoring]
+        latents = [v for v in writer.derivation.joint.hidden if v.unit == unit and not v.is_chain]
+        latents = [v for v in latents if not _is_in_its_factor(writer, v)]
         latents = [] if model.is_joint and unit != ROW else latents
         latents.sort(key=model.variables.index)
         for variable in sorted(latents, key=lambda variable: (bool(variable.states), -latents.index(variable))):
@@ -151,7 +164,7 @@ def _marginal(writer: Writer) -> Expr:
                 density = Over(density, values[variable.entry])
             else:
                 hidden = all_of(variable) if variable.kind == "latent" else Missing(all_of(variable))
-                density = (Summed if variable.states else Integrated)(density, hidden)
+                density = (Summed if _is_discrete(variable) else Integrated)(density, hidden)
         return density
 
     def without_chains(rows: Expr) -> Expr:
@@ -179,7 +192,9 @@ def _written_out(writer: Writer) -> Iterator[Expr]:
 
 def _why_it_is_hard(writer: Writer) -> Iterator[Block]:
     paths = " over every path of the chain" if writer.model.chain else ""
-    averaging = _averaging(writer, f"a sum{paths}", "an integral")
+    joint = writer.derivation.joint
+    averaging = _averaging((v for v in joint.hidden if not joint.hides_rows(v)), f"a sum{paths}", "an integral")
+    averaging = averaging or "the probability of being kept, which is a sum or an integral"
     yield say(
         f"This is hard to maximise directly because the log stands outside {averaging}. "
         "The log of a product falls apart into simple terms, but the log of a sum does not. "

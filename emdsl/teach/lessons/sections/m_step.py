@@ -5,18 +5,21 @@ from collections.abc import Iterator
 from sympy import Add, Expr
 
 from emdsl.algebra import nodes
-from emdsl.algebra.indices import arrays, total, walk
+from emdsl.algebra.indices import arrays, over_rows, rewrite, total, walk
+from emdsl.algebra.length import length
 from emdsl.algebra.numbers import common_number
-from emdsl.algebra.symbols import Array, Look, Ref
+from emdsl.algebra.symbols import ROW, Array, Look, Ref
 from emdsl.derive import updates
-from emdsl.derive.definitions import Definition
+from emdsl.derive.definitions import Definition, inlined
+from emdsl.derive.elimination.tallies import Tallies
 from emdsl.derive.updates import Formula, System, Update
+from emdsl.teach.lessons.posteriors import SHORT
 from emdsl.teach.lessons.sections.expectation import goal
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset import forms
 from emdsl.typeset.blocks import Block, Heading, Paragraph, ask, say, together
 from emdsl.typeset.equations import defining, equal
-from emdsl.typeset.formulas.phrases import Slope, Terms, whole
+from emdsl.typeset.formulas.phrases import Slope, Terms, old, whole
 from emdsl.typeset.formulas.symbols import COMMA, GAP, ONE, Math, Number, Operator, fenced, join, related
 from emdsl.typeset.updates import axes_of, may_leave_domain
 
@@ -104,9 +107,21 @@ class _MStep:
         short = self.sums.plain(update.value)
         is_shown = all(statistic.ref.array in self.writer.numbers for statistic in self.sums.needed_by(short))
         sides = (update.target, short, assignment.sides[1]) if is_shown else assignment.sides
+        sides = (*sides, *self._with_e_step(sides[-1]))
         yield from self.writer.numbered(derived, equal(*sides, relations="←", axes=assignment.axes))
         if notes := [*self._caveats(update), *self._order(derived)]:
             yield together(*notes)
+
+    def _with_e_step(self, value: Expr) -> list[Expr]:
+        """Returns an update with the E-step put in, if that step has only short formulas for means of counts."""
+        steps = self.writer.derivation.e_step.steps
+        if len(steps) != 1 or not isinstance(steps[0], Tallies) or not arrays(value, "posterior"):
+            return []
+        means = (Definition(mean.ref, old(mean.value)) for mean in reversed(steps[0].definitions))
+        value = rewrite(
+            inlined(value, *means), lambda sums: over_rows(*sums.args) if isinstance(sums, nodes.Rows) else sums
+        )
+        return [value.xreplace({nodes.Rows(1): ROW.size})] if length(value) <= SHORT else []
 
     def _stationary(self, derived: Formula, update: Formula) -> Iterator[Block]:
         """Yields the slope as a sum over the rows, then in the statistics, and the way to its zero."""

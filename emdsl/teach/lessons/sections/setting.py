@@ -10,9 +10,10 @@ from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import all_indices, arrays, holds, rename, replaced, summands, walk
 from emdsl.algebra.nodes import Delta, Pick, Rows
 from emdsl.algebra.plates import FIRST, STEP, up_to_row
-from emdsl.algebra.symbols import ROW, Index, Ref, lag_of
+from emdsl.algebra.symbols import ROW, Index, Look, Ref, lag_of
 from emdsl.derive.derivation import prior_density, prior_event
 from emdsl.derive.joint import Class
+from emdsl.derive.truncation import hidden_sums
 from emdsl.errors import listing
 from emdsl.language import laws
 from emdsl.language.laws import Cases, Categorical, Law, MvNormal, index_over
@@ -115,6 +116,11 @@ def _draws(writer: Writer) -> Iterator[Block]:
         opening = "Given that, for" if model.has_once else "For"
         yield say(f"{opening} each row {{}}, " + ("in order:" if model.is_series else "independently:"), rows)
     yield from lines(are_once=False)
+    for outcome in (v for v in model.observed if v.behind and v.behind[0] not in model.variables):
+        names = listing(latent.name for latent in outcome.behind)
+        yield say(
+            "Here {} has been averaged out of the outcome, as it would not lead to a formula for the M-step.", names
+        )
     if writer.has_priors:
         yield say("Once for the whole table, and independently for each entry or vector:")
     for param in model.params:
@@ -220,6 +226,8 @@ def _densities(writer: Writer) -> Iterator[Block]:
             writer.show(all_of(variable)),
             writer.show(multiplier),
         )
+    for variable in filter(writer.derivation.joint.hides_rows, variables):
+        yield from _hidden_rows(writer, variable)
     yield from _priors(writer)
     if scaled := [law for variable in variables for law in _scaled_normals(variable)]:
         size = scaled[0].event[0]
@@ -253,6 +261,30 @@ def _censored(writer: Writer, variable: Variable) -> Iterator[Block]:
     )
     recorded = Exponential(forms.sifted(at_unit(replaced(tidy(censoring.log_likelihood(law, y)), values))))
     yield from writer.numbered(variable.array, *writer.by_case(equal(density_of(writer, variable, values), recorded)))
+
+
+def hidden_rows_density(writer: Writer, variable: Variable, values: dict[Expr, Expr]) -> Expr:
+    """Returns the density of the values that truncation hid before a row. If all are alike, it is their count's."""
+    count, *others = (unknown for unknown in writer.derivation.joint.behind if unknown.outcome is variable)
+    array = replace(count.array, look=Look(variable.name, accent="tilde")) if others else count.array
+    return Density.of([array[count.entry.indices]], *density_of(writer, variable, values).args[1])
+
+
+def _hidden_rows(writer: Writer, variable: Variable) -> Iterator[Block]:
+    show, law, y = writer.show, variable.law, variable.entry
+    assert isinstance(law, laws.Truncated)
+    sums, values = hidden_sums(law, y), _values(writer, variable, law.log_density(variable.draw))
+    density = hidden_rows_density(writer, variable, values)
+    (hidden,), _ = density.args
+    names = [(*show(part.entry), *word(f" for {part.meaning}")) for part in sums]
+    yield together(
+        say("Imagine that values were drawn from the whole distribution until one was kept, which is {}.", show(y)),
+        say("Truncation hid the values before it{}.", (*word(", which we call "), *show(hidden)) if sums[1:] else ()),
+        say("Write {}.", listed(names)),
+        say("Each hidden value has the density without its denominator, and the draw after them is kept. So"),
+    )
+    log_density = replaced(law.log_kept + Add(*(part.entry * part.coefficient for part in sums)), values)
+    yield from writer.numbered((variable.array, "hidden"), *writer.by_case(equal(density, Exponential(log_density))))
 
 
 def _window(show: Notation, at_unit: Callable[[Expr], Expr], test: Expr, window: laws.Window) -> Paragraph:
