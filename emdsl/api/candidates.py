@@ -86,7 +86,9 @@ class Candidates:
         settings, models = self.options.settings, list(dict.fromkeys(cell.base for cell in self.grid))
         _, *consts = self.grid[0].choice  # the first is the model's name
         has_flat = any(model._ir.flat for model in models)  # whose likelihoods do not compare as they stand
-        is_default = settings.accelerate and not (settings.restarts or self.options.init or has_flat)
+        is_default = settings.accelerate and not (
+            settings.restarts or self.options.init or has_flat or self.options.reml
+        )
         if not (is_default and len(models) > 1 and len(self.grid) > MOST_UNSCREENED and len(consts) == 1):
             return
         counts = {at: value for at, cell in enumerate(self.grid) if isinstance(value := cell.choice[consts[0]], int)}

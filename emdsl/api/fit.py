@@ -21,11 +21,11 @@ from emdsl.data.output.parts import Part, as_columns
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.errors import DataError, UsageError, printable
 from emdsl.files import check_no_input, read_text, write_text
-from emdsl.fit.record import ErrorMethod, Integration, Record
+from emdsl.fit.record import ErrorMethod, Integration, Record, Restriction
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.labels import objective_name
 from emdsl.present import summary
-from emdsl.present.estimates import Truth, estimates, tidy
+from emdsl.present.estimates import Truth, degrees_of_freedom, estimates, tidy
 from emdsl.rows.blocks import Block
 from emdsl.typeset.document import Document, Summarised
 
@@ -59,6 +59,8 @@ class Fit(Summarised):
         self.integration: Integration | None = record.integration or None
         self.params: dict[str, np.ndarray] = _unboxed(record.params)
         self.se: dict[str, np.ndarray] | None = _unboxed(record.se) or None
+        self.df: dict[str, np.ndarray] | None = _unboxed(degrees_of_freedom(record, record.se)) or None
+        self.reml: Restriction | None = record.reml or None
         self.derived: dict[str, np.ndarray] = _unboxed(record.derived)
         self.derived_se: dict[str, np.ndarray] | None = _unboxed(record.derived_se) if record.se else None
         self.intervals: dict[str, np.ndarray] | None = record.intervals or None

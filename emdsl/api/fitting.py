@@ -16,26 +16,23 @@ from emdsl.codegen.runtime.quadrature import MOST_GAPS
 from emdsl.data.binding import Bound, with_sampled_doubts
 from emdsl.errors import FitError, UsageError, listing, quote
 from emdsl.fit.centring import Centring
-from emdsl.fit.engine.coordinates import flatten
 from emdsl.fit.engine.problem import Meter, Problem
 from emdsl.fit.linking import link
-from emdsl.fit.record import ErrorKind, Record
+from emdsl.fit.record import ErrorKind, Record, Restriction
 from emdsl.fit.search.driver import AllCollapsed, Settings, fit
 from emdsl.infer import diagnosis, uncertainty
 from emdsl.infer.bootstrap import MAX_REPLICATES, replicates
 from emdsl.infer.correction import corrected
 from emdsl.infer.edges import Kind
 from emdsl.infer.first_state import about_first_states, check_solved, check_states
-from emdsl.infer.information import Errors, standard_errors
+from emdsl.infer.inference import Inference
 from emdsl.infer.recording import record_of
 from emdsl.infer.sandwich import Sampling
 from emdsl.infer.separation import with_separation
 from emdsl.infer.verdict import judge
-from emdsl.language.model.values import derived_values
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.impossible import MOST_EXAMINED, check_possible
 from emdsl.predict.labels import positions_of
-from emdsl.rows.backend import Params
 from emdsl.rows.blocks import CLUSTER, SAMPLING
 from emdsl.rows.datasets import InMemory
 from emdsl.rows.handling import MOST_COPIES, merged, one_by_one
@@ -48,6 +45,7 @@ class Options:
     threads: int | None = None
     backend: str = "auto"
     progress: Callable[[str], None] | None = None
+    reml: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +53,7 @@ class Uncertainty:
     se: bool = False
     robust: bool = False
     bootstrap: int = 0
+    profile: bool = False
 
     def __post_init__(self) -> None:
         count = self.bootstrap
@@ -72,6 +71,7 @@ def checked_options(
     threads: int | None = None,
     backend: str = "auto",
     progress: Callable[[str], None] | None = None,
+    reml: bool = False,
 ) -> Options:
     if restarts is not None:
         _check_whole("restarts", restarts, 1)
@@ -86,7 +86,7 @@ def checked_options(
     if not isinstance(init, Mapping | None):
         raise UsageError('init maps parameters to their starting values, as in {"mu": [0, 1]}')
     values = numbers(init or {}, "the starting value")
-    return Options(Settings(restarts, seed, max_iter, tol, accelerate), values, threads, backend, progress)
+    return Options(Settings(restarts, seed, max_iter, tol, accelerate), values, threads, backend, progress, bool(reml))
 
 
 def _check_whole(name: str, value: Any, least: int) -> None:
@@ -124,9 +124,14 @@ class Fitting:
         is_irregular = self.verdict.freedom.spare or any(edge.kind is Kind.RUNAWAY for edge in self.verdict.edges)
         if is_irregular and self.centring.is_dispensable:
             self._maximise(compiled, as_read, self.centring.undone())
+        self.inference = Inference(model, bound, self.maximum, self.verdict, self.of_errors)
+        restriction = self._restrict() if options.reml and not self.maximum.interrupted else Restriction()
         params = self.centring.written(self.maximum, self.verdict.params, not self.verdict.freedom.spare)
         path = list(map(self.centring.restored, self.verdict.path))
         self.record = record_of(model, bound, self.maximum, replace(self.verdict, params=params, path=path))
+        self.record = replace(
+            self.record, reml=restriction, loglik=self.record.loglik + restriction.get("adjustment", 0)
+        )
         if (line := self.verdict.freedom.line) and model.covariates:
             ends = [self.verdict.params, {name: value + line[name] for name, value in self.verdict.params.items()}]
             start, end = map(self.centring.restored, ends)
@@ -164,11 +169,22 @@ class Fitting:
         verdict = with_separation(compiled, bound.encoder.sizes, self.maximum, verdict)
         self.maximum, self.verdict, self.of_errors = corrected(self.maximum, verdict, settings)
 
+    def _restrict(self) -> Restriction:
+        """Moves the estimates to the maximum of the restricted likelihood."""
+        self.problem.meter.stage, run = "REML", self.maximum.run.copy()
+        self.verdict, run.point, restriction = self.inference.by_reml()
+        self.maximum = replace(self.maximum, run=run)
+        return restriction
+
     def with_errors(self, wanted: Uncertainty) -> Record:
         """Returns the record with the errors that are wanted. Clusters and sampling weights imply the sandwich."""
         is_robust = wanted.robust or not {CLUSTER, SAMPLING}.isdisjoint(self.bound.columns)
-        if not (wanted.se or is_robust or wanted.bootstrap):
+        if not (wanted.se or is_robust or wanted.bootstrap or wanted.profile):
             return self.record
+        if wanted.profile and (is_robust or wanted.bootstrap):
+            raise UsageError("--profile trusts the likelihood, so it cannot go with a sandwich or the bootstrap")
+        if wanted.bootstrap and self.options.reml:
+            raise UsageError("the bootstrap refits by maximum likelihood, so it cannot go with --reml")
         if is_robust and (self.compiler.model.is_one_unit or self.bound.tally.groups == 1):
             ties = "crossed ones tie" if self.compiler.model.is_crossed else "this model's integral ties"
             ties = "a latent that is drawn once ties" if self.compiler.model.has_once else ties
@@ -181,44 +197,28 @@ class Fitting:
             self.interrupted = True
             return replace(self.record, warnings=[*self.record.warnings, "the standard errors were interrupted."])
 
-    def _reported(self, params: Params) -> np.ndarray:
-        """Returns the estimates as they are shown, and then the derived quantities."""
-        restored = self.centring.restored(params)
-        derived = derived_values(self.compiler.model, restored, self.record.sizes)
-        return np.r_[flatten(self.problem.program.parameters, restored), uncertainty.as_vector(derived)]
-
-    def _errors(self, sampling: Sampling | None) -> Errors:
-        """Returns the errors of `_reported`. An estimate moved back from a centred fit counts as a derived quantity."""
-        fitted = flatten(self.problem.program.parameters, self.verdict.params)
-        reported, count = self._reported(self.verdict.params), len(fitted)
-        moved = np.flatnonzero(reported[:count] != fitted)
-        wanted = np.r_[moved, count : len(reported)]
-        sample, stretch = self.maximum.context.sample, self.centring.stretch
-        errors = standard_errors(
-            self.of_errors, sample, self.verdict, lambda at: self._reported(at)[wanted], sampling, stretch
-        )
-        places = np.r_[:count, count + len(moved) : len(errors.notes)]
-        places[moved] = np.where(errors.notes[moved] == "", count + np.arange(len(moved)), moved)
-        return replace(errors, root=errors.root[places], notes=errors.notes[places])
-
     def _with_errors(self, wanted: Uncertainty, is_robust: bool) -> Record:
         problem, verdict, record = self.problem, self.verdict, self.record
         sampling = Sampling(groups=self.bound.tally.groups, clusters=len(self.bound.encoder.clusters))
         if (is_robust or wanted.bootstrap) and not sampling.clusters and sampling.groups > 1:
             few = uncertainty.about_few(sampling.groups, f"groups of {self.compiler.model.group}", record.n_params)
             record = replace(record, warnings=[*record.warnings, *few])
-        errors = self._errors(sampling if is_robust else None)
+        reported = uncertainty.Reported(FittedModel(self.compiler, record), problem.program, self.centring)
+        errors = reported.errors(self.inference.spread, verdict, sampling if is_robust else None)
         kind: ErrorKind = "sandwich" if is_robust else "information"
         if not wanted.bootstrap or not verdict.is_stationary:
-            return uncertainty.with_errors(FittedModel(self.compiler, record), errors, kind)
+            record = uncertainty.with_errors(reported.fitted, errors, kind)
+            return self.inference.with_intervals(
+                replace(reported, fitted=FittedModel(self.compiler, record)), errors, wanted.profile
+            )
         refits = list(replicates(problem, verdict, self.options.settings, sampling, wanted.bootstrap))
-        table = np.array([self._reported(params) for params, _ in refits])
+        table = np.array([reported.values(params) for params, _ in refits])
         if len(table) < 2:
             raise FitError("the bootstrap's replicates gave no fit: in each, a class collapsed or a level was lost")
         shown = errors
         if not (wanted.se or is_robust):
             shown, kind = uncertainty.by_replicates(errors, table), "bootstrap"
-        record = uncertainty.with_errors(FittedModel(self.compiler, record), shown, kind)
+        record = uncertainty.with_errors(reported.fitted, shown, kind)
         unconverged = sum(not refit.converged for refit in refits)
         return uncertainty.with_intervals(record, errors, table, wanted.bootstrap, unconverged)
 

@@ -237,6 +237,8 @@ class Model:
         cluster: str | None = None,
         sampling_weights: str | None = None,
         bootstrap: int = 0,
+        reml: bool = False,
+        profile: bool = False,
         progress: Callable[[str], None] | None = None,
     ) -> Fit:
         """Fits a path, a frame, a dict of arrays or one array. `weights` is a column's name, or the weights themselves.
@@ -244,12 +246,13 @@ class Model:
         `levels` gives the order of a column's labels; the first is the reference.
         `na` has codes or words for a missing cell, and `time` names the column by which each series is sorted.
         `robust`, `cluster` and `sampling_weights` give sandwich standard errors, and `bootstrap` percentile intervals.
+        `reml` integrates the coefficients out, and `profile` takes the intervals from the profile likelihood.
         `tol` bounds the estimated distance of the log-likelihood from its limit.
         `backend` is "numpy", "fast", or "auto", which compiles a large job if the extra `fast` is installed.
         `progress` is called with a status line.
         """
-        options = checked_options(init, restarts, seed, max_iter, tol, accelerate, threads, backend, progress)
-        wanted = Uncertainty(se=se, robust=robust, bootstrap=bootstrap)
+        options = checked_options(init, restarts, seed, max_iter, tol, accelerate, threads, backend, progress, reml)
+        wanted = Uncertainty(se=se, robust=robust, bootstrap=bootstrap, profile=profile)
         request = checked_request(columns, weights, levels, drop_incomplete, cluster, sampling_weights)
         bound = self._bind(Input.of(data, na, time), request, progress)
         fitting = Fitting(self._compiler, bound, options)

@@ -57,7 +57,8 @@ def with_errors(fitted: FittedModel, bound: Bound | None, data: Any) -> FittedMo
 
 def _refitted(fitted: FittedModel, rows: Callable[[], Bound]) -> Record:
     record = fitted.record
-    options = checked_options(init=softened(fitted.program(record.data["missing"]), record.params, 1e-3), restarts=1)
+    start = softened(fitted.program(record.data["missing"]), record.params, 1e-3)
+    options = checked_options(init=start, restarts=1, reml=bool(record.reml))
     try:
         return Fitting(fitted.compiler, rows(), options).with_errors(Uncertainty(se=True))
     except Error as error:

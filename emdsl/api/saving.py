@@ -27,7 +27,7 @@ def as_dict(record: Record, to_save: bool = False) -> dict[str, Any]:
     """Returns the JSON result, without its empty optional keys. Only a saved fit has the bulky ones."""
     values = {field.name: getattr(record, field.name) for field in fields(Record)}
     if not to_save:
-        del values["iterates"], values["groups"], values["flat"]
+        del values["iterates"], values["groups"], values["flat"], values["small_sample"], values["profiled"]
     if not (to_save and len(record.vcov) <= MAX_SAVED_VCOV):
         del values["vcov"]
     kept = {key: value for key, value in values.items() if key in (*REQUIRED, "derived") or len(value)}

@@ -20,6 +20,7 @@ from emdsl.errors import DataError, FitError, UsageError, listing, quote
 from emdsl.fit.record import plain
 from emdsl.infer.comparison import selection
 from emdsl.infer.comparison.criteria import criteria
+from emdsl.infer.comparison.findings import about_restrictions
 from emdsl.infer.comparison.openings import about_flat_once, differ_in_flat_states, score_after_openings
 from emdsl.infer.comparison.side import Side
 from emdsl.language.model.ties import LOOK_AS_FAR
@@ -33,9 +34,9 @@ CENSORED = " (censored: "
 MAX_FITS = 200  # in one selection
 READING = ("columns", "weights", "levels", "drop_incomplete", "cluster", "sampling_weights")
 CELLS = ("na", "time")
-SEARCHING = ("init", "restarts", "seed", "max_iter", "tol", "accelerate", "threads", "backend", "progress")
-JUDGING = ("se", "robust", "bootstrap")
-MAY_BE_CONSTS = ("backend", *READING[2:], *CELLS, *JUDGING[1:])  # a const of the same name comes first
+SEARCHING = ("init", "restarts", "seed", "max_iter", "tol", "accelerate", "threads", "backend", "progress", "reml")
+JUDGING = ("se", "robust", "bootstrap", "profile")
+MAY_BE_CONSTS = ("backend", "reml", *READING[2:], *CELLS, *JUDGING[1:])  # a const of the same name comes first
 
 
 class Selection(Summarised):
@@ -91,6 +92,8 @@ def selected(
         raise UsageError(f"give a const and between 1 and {MAX_FITS} values to try, as in K=1..6")
     if lrt and (len(ranges) > 1 or models[1:]) or lrt < 0:
         raise UsageError("the bootstrap test compares the values of one const, with a positive number of replicates")
+    if lrt and given.get("reml"):
+        raise UsageError("the bootstrap test needs fits by maximum likelihood, so leave out --reml")
     grid = list(_by_name(models, ranges) if by_name else (Cell(choice, models[0], choice) for choice in _grid(ranges)))
     return _fitted(grid, Input.of(data, given.get("na"), given.get("time")), lrt, given)
 
@@ -136,6 +139,7 @@ def _fitted(grid: list[Cell], data: Any, lrt: int, given: dict[str, Any]) -> Sel
         fitting = candidates.search(number)
         if fitting and fitting.interrupted:
             break
+        _check_restrictions(candidates)
         if fitting and lrt and number - 1 in searched:
             smaller, larger = sorted((searched[number - 1], fitting), key=lambda side: side.record.n_params)
             candidates.rows[number]["lrt_p"] = bootstrap_p(smaller, larger, lrt)
@@ -151,6 +155,14 @@ def _fitted(grid: list[Cell], data: Any, lrt: int, given: dict[str, Any]) -> Sel
     interrupted = any(fitting.interrupted for fitting in searched.values())
     fits[best] = Fit(chosen.compiler, replace(record, selection=rows), chosen.bound, interrupted)
     return Selection(candidates.rows, fits, best, said)
+
+
+def _check_restrictions(candidates: Candidates) -> None:
+    for (first, a), (second, b) in itertools.pairwise(candidates.searched.items()):
+        if objection := about_restrictions(a.record.reml, b.record.reml):
+            choices = (candidates.grid[number].choice.items() for number in (first, second))
+            names = " and with ".join(", ".join(f"{key} = {value}" for key, value in pairs) for pairs in choices)
+            raise DataError(f"the fits with {names} cannot be compared: {objection}")
 
 
 def _scored_alike(candidates: Candidates, data: Any) -> list[str]:

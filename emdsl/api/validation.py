@@ -12,7 +12,7 @@ from emdsl.derive.derivation import Derivation
 from emdsl.derive.recall import recalled
 from emdsl.errors import ModelError, Source, UsageError, listing
 from emdsl.fit import linking
-from emdsl.fit.record import LAPLACE, Record, plain
+from emdsl.fit.record import LAPLACE, Record, Restriction, SmallSample, plain
 from emdsl.infer.comparison import selection
 from emdsl.language.model.check import check_model, nested
 from emdsl.language.model.ir import Model
@@ -24,6 +24,7 @@ from emdsl.predict.recall import kept_for
 from emdsl.present.estimates import all_rows, estimates
 
 Shapes = Mapping[str, tuple[int, ...]]
+BOOTSTRAP = ["kind", "replicates"]  # the only source of intervals before there was `df`
 NEEDS = {"calendar": "time", "sampling_weights": "sampling_scale", "sampling_scale": "sampling_weights"}  # in `data`
 
 
@@ -53,6 +54,8 @@ def checked_compiler(record: Record, title: str) -> Compiler:
     _check_groups(compiler.given(record.data["missing"]).derivation, record)
     count = len(all_rows(estimates(FittedModel(compiler, record))))
     require(record.vcov.shape in ((0, 0), (count, count)), "vcov", "it needs a row and a column for each estimate")
+    if record.small_sample:
+        _check_small_sample(record.small_sample, count)
     if record.selection:
         _check_selection(record)
     return compiler
@@ -143,15 +146,32 @@ def _check_estimates(model: Model, record: Record, shapes: Shapes) -> None:
     values = derived_values(model, record.params, record.sizes) if record.derived or record.derived_se else {}
     derived = {name: value.shape for name, value in values.items()}  # the first release saved none
     _require_shapes("derived", record.derived, derived)
+    _check_errors(record, shapes, derived)
+
+
+def _check_errors(record: Record, shapes: Shapes, derived: Shapes) -> None:
     if record.se or record.se_notes or record.se_method:
         _require_shapes("se", record.se, shapes)
         _require_shapes("derived_se", record.derived_se, derived)
         _require_shapes("se_notes", record.se_notes, {**shapes, **derived})
     if record.se_method or record.intervals:
-        _require_keys("se_method", record.se_method, ["kind", "replicates"] if record.intervals else ["kind"])
-    if "replicates" in record.se_method:
+        _require_keys("se_method", record.se_method, ["kind"] if record.df or not record.intervals else BOOTSTRAP)
+    if "replicates" in record.se_method or record.intervals:
         ends = {name: (2, *shape) for name, shape in {**shapes, **derived}.items()}
         _require_shapes("intervals", record.intervals, ends)
+    _require_shapes("df", record.df, shapes if record.df or record.small_sample else {})
+    _require_keys("reml", record.reml, Restriction.__annotations__ if record.reml else ())
+    if small := record.small_sample:
+        _require_keys("small_sample", small, SmallSample.__annotations__)
+        _require_shapes("small_sample.t", small["t"], {**shapes, **derived})
+        _require_shapes("small_sample.derived_df", small["derived_df"], derived)
+
+
+def _check_small_sample(small: SmallSample, count: int) -> None:
+    q, p, *_ = np.atleast_3d(small["changes"]).shape
+    tables = {"shift": small["shift"], "root": small["root"], "changes": small["changes"]}
+    _require_shapes("small_sample", tables, {"shift": (count,), "root": (count, p + q + 1), "changes": (q, p, p)})
+    require(all(np.isfinite(table).all() for table in tables.values()), "small_sample", "a cell is no number")
 
 
 def _check_latents(derivation: Derivation, record: Record) -> None:

@@ -119,6 +119,16 @@ class SmallSample(TypedDict, total=False):
     shift: np.ndarray  # from each estimate to the restricted one
     root: np.ndarray  # [entry, axis], of their covariance. The coefficients' axes come first
     changes: np.ndarray  # [other axis, axis, axis]: the relative change of the coefficients' covariance along each
+    t: dict[str, np.ndarray]  # of each estimate and derived value, against zero
+    derived_df: dict[str, np.ndarray]
+
+
+class Restriction(TypedDict, total=False):
+    """The coefficients that a fit by REML integrates out."""
+
+    coefficients: Count
+    terms: list[str]  # of the covariates that they multiply
+    adjustment: float  # what the integral adds to the log-likelihood at the estimates
 
 
 class SelectionRow(TypedDict):
@@ -183,12 +193,15 @@ class Record:
     derived: dict[str, np.ndarray] = field(default_factory=dict)
     derived_se: dict[str, np.ndarray] = field(default_factory=dict)  # their notes are among `se_notes`
     se_method: ErrorMethod = field(default_factory=lambda: ErrorMethod())
-    intervals: dict[str, np.ndarray] = field(default_factory=dict)  # the bootstrap's lower ends, and its upper ones
+    intervals: dict[str, np.ndarray] = field(default_factory=dict)  # the lower ends, and the upper ones
     designs: dict[str, Coding] = field(default_factory=dict)
     integration: Integration = field(default_factory=lambda: Integration())
     selection: list[dict[str, Any]] = field(default_factory=list)  # each is a `FittedRow` or a `FailedRow`
     groups: list[Groups] = field(default_factory=list)
     flat: dict[str, np.ndarray] = field(default_factory=dict)  # a move of the parameters that keeps the likelihood
+    df: dict[str, np.ndarray] = field(default_factory=dict)  # NaN where infinite
+    reml: Restriction = field(default_factory=lambda: Restriction())
+    profiled: dict[str, list[str]] = field(default_factory=dict)  # each likelihood, with those whose intervals it gave
     small_sample: SmallSample = field(default_factory=lambda: SmallSample())
 
     @property

@@ -12,6 +12,7 @@ from scipy.special import fdtrc, stdtr, stdtrit
 from emdsl.fit.record import Record
 
 ENDLESS = 1e10  # degrees of freedom at which Student's law is the normal
+UNDETERMINED = 0.1  # degrees of freedom below which the data say nothing of a variance
 REDUNDANT = 1e-9  # an eigenvalue of the correlations of hypotheses, below which one follows from the others
 
 
@@ -52,9 +53,9 @@ class JointTest(NamedTuple):
     p: float
 
 
-def quantile(df: np.ndarray) -> np.ndarray:
+def quantile(df: np.ndarray | float) -> np.ndarray:
     """Returns the number of standard errors that a 95% interval reaches to each side."""
-    return stdtrit(np.minimum(df, ENDLESS), 0.975)
+    return np.where(df < UNDETERMINED, np.inf, stdtrit(np.minimum(df, ENDLESS), 0.975))
 
 
 def two_sided_p(t: np.ndarray | float, df: np.ndarray | float) -> np.ndarray:

@@ -118,7 +118,7 @@ def _estimated(fitted: FittedModel, question: Question, quantities: Quantities) 
     record = replace(fitted.record, derived={param.name: np.zeros(shape)})
     axes = labels.axes_of_derived(fitted.model, joint, question.quantity, record)
     t, p = (wald.t, wald.p) if param.domain.is_real else (NAN * wald.t, NAN * wald.p)
-    figures = t, wald.df, p, quantities.values, wald.se, *wald.interval(param.domain.low, param.domain.high)
+    figures = t, wald.df, p, quantities.values, quantities.se, *wald.interval(param.domain.low, param.domain.high)
     for entry, names in labels.entries(param, axes, shape):
         at = np.ravel_multi_index(entry, shape) if shape else 0
         law = "z" if math.isinf(wald.df[at]) else f"t({wald.df[at]:.4g})"
@@ -130,7 +130,7 @@ def _estimated(fitted: FittedModel, question: Question, quantities: Quantities) 
 def _equations(fitted: FittedModel, question: Question, quantities: Quantities) -> Iterator[Answer]:
     """Refuses equations that the data cannot test. One that holds whatever the parameters are is passed over."""
     assert question.span
-    values, gradients, notes, wald, _ = quantities
+    values, gradients, notes, wald, *_ = quantities
     is_idle = np.isin(notes, [CONSTANT, LOST]) & (np.abs(values) < 1e-9)
     for note in notes[(notes != "") & ~is_idle | is_idle.all()]:
         raise ModelError(question.span, f"the data cannot test this, as it rests on what is {note}")
@@ -143,7 +143,7 @@ def _equations(fitted: FittedModel, question: Question, quantities: Quantities) 
 
 def _term(fitted: FittedModel, question: Question, quantities: Quantities) -> Iterator[Answer]:
     """Entries that are held, as references are, do not count. Nor do those that no row of the data bears on."""
-    values, gradients, notes, _, drifts = quantities
+    values, gradients, notes, *_, drifts = quantities
     is_idle = ~gradients.any(1) & np.isin(notes, [CONSTANT, UNIDENTIFIED])
     reasons = [note for note in notes[~is_idle] if note]
     if not reasons and (is_idle.all() or drifts[~is_idle].any() and not (is_idle & drifts).any()):

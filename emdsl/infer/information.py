@@ -6,14 +6,16 @@ in that coordinate, so holding it changes nothing for the others. But the score 
 So the curvature is measured a small fraction of a standard error inside.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from emdsl.errors import FitError
-from emdsl.fit.engine.coordinates import Function, per_entry, unflatten
+from emdsl.fit.engine.coordinates import Coordinates, Function, per_entry, unflatten
 from emdsl.fit.engine.curvature import (
     FINE,
+    SHORT,
     WIDE,
     Curvature,
     CurvatureByValues,
@@ -22,7 +24,7 @@ from emdsl.fit.engine.curvature import (
     slope_or_zero,
 )
 from emdsl.fit.engine.problem import Problem
-from emdsl.fit.engine.program import Parameter
+from emdsl.fit.engine.program import Parameter, Program
 from emdsl.fit.record import BOUNDARY, CONSTANT, FIXED, INFINITE, NO_LEVEL, REFERENCE, ROTATED, UNIDENTIFIED
 from emdsl.infer import delta
 from emdsl.infer.edges import Kind
@@ -53,44 +55,103 @@ class Errors:
 
     root: np.ndarray
     notes: np.ndarray
+    deviations: np.ndarray  # [coordinate, axis]: the axes of the root, which has one more column
     clusters: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spread:
+    """How the estimates scatter about a position."""
+
+    problem: Problem
+    coords: Coordinates
+    position: np.ndarray
+    deviations: np.ndarray  # [coordinate, axis]: one standard error along axes that do not interact
+    lost: np.ndarray  # marks the entries that move along an axis with no curvature
+
+    def robust(self, sampling: Sampling) -> tuple[np.ndarray, int]:
+        """Returns the sandwich's deviations, and the clusters. Along these axes its outer parts are the identity."""
+        coords, steps = self.coords, []
+        for direction in self.deviations.T:
+            length = min(SCORE_STEP, SHORT.longest_log / coords.log_length(direction))
+            ahead, behind = (coords.params(self.position + side * direction) for side in (length, -length))
+            steps.append((ahead, behind, 2 * length))
+        middle, clusters = scatter(self.problem, steps, sampling) if steps else (np.empty((0, 0)), 0)
+        if not np.isfinite(middle).all():
+            raise _Unmeasurable
+        values, vectors = np.linalg.eigh(middle)
+        return self.deviations @ (vectors * np.sqrt(values.clip(0))), clusters
+
+    def root(self, deviations: np.ndarray, derived: Function, verdict: Verdict, stretch: float) -> np.ndarray:
+        """Returns how fast the entries, and then the derived values, change along each of these axes."""
+        coords, position = self.coords, self.position
+        deviations = np.pad(deviations, ((0, 0), (0, 1)))  # so that a NaN always has a place
+        entries = np.where(self.lost[:, None], np.nan, coords.moves(position, deviations))
+        if not len(derived(verdict.params)):
+            return entries
+        root = delta.slopes(derived, coords, position, deviations, stretch)
+        held = [at for at in verdict.freedom.held if at not in verdict.freedom.references]
+        flat = np.array([self._flat_with(at) for at in held]).reshape(-1, len(position)).T
+        root[delta.moves_along(derived, coords, position, flat, np.linalg.norm(root, axis=1))] = np.nan
+        return np.vstack([entries, root])
+
+    def _flat_with(self, held: int) -> np.ndarray:
+        """Returns the direction in which the other coordinates make up for a change in this one."""
+        coords, position = self.coords, self.position
+        sizes = np.abs(position[coords.marking([coords.entry(held)[0]])])
+        step = (np.arange(len(position)) == held) * (1 if coords.is_log[held] else sizes.mean() or 1)
+
+        def slope(shift: float) -> np.ndarray:
+            return slope_or_zero(self.problem, coords, coords.params(position + shift * step))
+
+        return step + self.deviations @ (self.deviations.T @ central_difference(slope, 1e-4))
 
 
 class _Unmeasurable(Exception):
     pass
 
 
+def cornered(program: Program, verdict: Verdict) -> set[str]:
+    """Returns the parameters in which the likelihood has corners."""
+    return program.model.at_cusps(verdict.params) | {p.name for p in program.parameters if not p.is_smooth}
+
+
+def measured_spread(problem: Problem, sample: InMemory, verdict: Verdict) -> Spread | str:
+    """Returns the spread that the observed information gives, or the reason that there is none."""
+    if (count := problem.program.count) > MAX_DIRECTIONS:
+        raise FitError(f"standard errors are limited to {MAX_DIRECTIONS:,} parameters, and this fit has {count:,}")
+    if not verdict.is_stationary:
+        return "not converged"
+    with computing(), suppress(_Unmeasurable):
+        measurement = _measured(problem, sample, verdict, not (cornered(problem.program, verdict) or verdict.edges))
+        return measurement.spread() if measurement else UNIDENTIFIED
+    return UNMEASURED
+
+
 def standard_errors(
-    problem: Problem,
-    sample: InMemory,
+    program: Program,
+    spread: Spread | str,
     verdict: Verdict,
     derived: Function,
     sampling: Sampling | None = None,
     stretch: float = 1,
 ) -> Errors:
     """Returns the errors; with `sampling`, those of the sandwich. `stretch` lengthens the delta method's steps."""
-    program = problem.program
-    if program.count > MAX_DIRECTIONS:
-        raise FitError(
-            f"standard errors are limited to {MAX_DIRECTIONS:,} parameters, and this fit has {program.count:,}"
-        )
-    cornered = program.model.at_cusps(verdict.params) | {p.name for p in program.parameters if not p.is_smooth}
-    notes = per_entry(program.parameters, lambda p: _reasons(p, verdict, p.name in cornered))
-    count, clusters = len(notes), 0
-    root, reason = np.full((count + len(derived(verdict.params)), 1), np.nan), "not converged"
+    corners = cornered(program, verdict)
+    notes = per_entry(program.parameters, lambda p: _reasons(p, verdict, p.name in corners))
+    count, clusters, deviations = len(notes), 0, np.zeros((len(notes), 0))
+    root = np.full((count + len(derived(verdict.params)), 1), np.nan)
+    reason = spread if isinstance(spread, str) else UNMEASURED
     with computing():
-        try:
-            if verdict.is_stationary:
-                reason = UNIDENTIFIED
-                if measurement := _measured(problem, sample, verdict, not (cornered or verdict.edges)):
-                    clusters = measurement.make_robust(sampling) if sampling else 0
-                    root = np.vstack([measurement.root(), measurement.root_of(derived, verdict, stretch)])
-        except _Unmeasurable:
-            reason = UNMEASURED
+        with suppress(_Unmeasurable):
+            if isinstance(spread, Spread):
+                deviations, clusters = spread.robust(sampling) if sampling else (spread.deviations, 0)
+                root, reason = spread.root(deviations, derived, verdict, stretch), UNIDENTIFIED
         is_lost = ~(np.linalg.norm(root, axis=1) > 0)
         notes[(notes == "") & is_lost[:count]] = reason
         notes = np.r_[notes, _inherited(derived, verdict, notes, is_lost[count:], reason)]
-    return Errors(root=np.where(notes[:, None] == "", root, np.nan), notes=notes, clusters=clusters)
+    root = np.where(notes[:, None] == "", root, np.nan)
+    return Errors(root=root, notes=notes, deviations=deviations, clusters=clusters)
 
 
 def _inherited(derived: Function, verdict: Verdict, notes: np.ndarray, is_lost: np.ndarray, reason: str) -> np.ndarray:
@@ -196,7 +257,7 @@ class _Measurement:
         self.is_faint = self.information.faint(curvature.drop * DOUBTFUL)
         self.is_real = np.array([self._is_real(at) for at in range(len(self.values))], bool)
         self.deviations = self.axes[:, self.is_real] / np.sqrt(self.values[self.is_real])
-        self.misfit, self.spread = self._misfit(), self.deviations
+        self.misfit = self._misfit()
 
     @classmethod
     def taken(cls, curvature: Curvature, free: np.ndarray, guess: np.ndarray | None) -> "_Measurement":
@@ -227,47 +288,12 @@ class _Measurement:
         lengths = [min(PROBE, curvature.longest(direction)) for direction in directions]
         return max(abs(curvature.by_values(size * line) / size**2 - 1) for size, line in zip(lengths, directions))
 
-    def make_robust(self, sampling: Sampling) -> int:
-        """Switches to the sandwich and returns the clusters. Along the deviations its outer parts are the identity."""
-        curvature, steps = self.curvature, []
-        for direction in self.deviations.T:
-            length = min(SCORE_STEP, curvature.longest(direction))
-            ahead, behind = (curvature.coords.params(curvature.position + s * direction) for s in (length, -length))
-            steps.append((ahead, behind, 2 * length))
-        middle, clusters = scatter(curvature.problem, steps, sampling) if steps else (np.empty((0, 0)), 0)
-        if not np.isfinite(middle).all():
-            raise _Unmeasurable
-        values, vectors = np.linalg.eigh(middle)
-        self.spread = self.deviations @ (vectors * np.sqrt(values.clip(0)))
-        return clusters
-
-    def root_of(self, derived: Function, verdict: Verdict, stretch: float) -> np.ndarray:
-        coords, position = self.curvature.coords, self.curvature.position
-        if not len(derived(verdict.params)):
-            return np.empty((0, self.spread.shape[1] + 1))
-        root = np.pad(delta.slopes(derived, coords, position, self.spread, stretch), ((0, 0), (0, 1)))
-        held = [at for at in verdict.freedom.held if at not in verdict.freedom.references]
-        flat = np.array([self._flat_with(at) for at in held]).reshape(-1, len(position)).T
-        root[delta.moves_along(derived, coords, position, flat, np.linalg.norm(root, axis=1))] = np.nan
-        return root
-
-    def _flat_with(self, held: int) -> np.ndarray:
-        """Returns the direction in which the other coordinates make up for a change in this one."""
+    def spread(self) -> Spread:
         problem, coords, position = self.curvature.problem, self.curvature.coords, self.curvature.position
-        sizes = np.abs(position[coords.marking([coords.entry(held)[0]])])
-        step = (np.arange(len(position)) == held) * (1 if coords.is_log[held] else sizes.mean() or 1)
-
-        def slope(shift: float) -> np.ndarray:
-            return slope_or_zero(problem, coords, coords.params(position + shift * step))
-
-        return step + self.deviations @ (self.deviations.T @ central_difference(slope, 1e-4))
-
-    def root(self) -> np.ndarray:
-        coords, position, units = self.curvature.coords, self.curvature.position, self.information.units
-        live, flat = units > 0, self.axes[:, ~self.is_real]
+        units, flat = self.information.units, self.axes[:, ~self.is_real]
+        live = units > 0
         flat = flat / np.linalg.norm(flat[live] / units[live, None], axis=0)
         moves = np.linalg.norm(coords.moves(position, flat), axis=1)
         usual = np.linalg.norm(coords.moves(position, np.diag(units)[:, live]), axis=1)
-        root = np.pad(coords.moves(position, self.spread), ((0, 0), (0, 1)))  # so that a NaN always has a place
-        root[(moves > 3e-3 * usual) | self.free & ~live] = np.nan
-        return root
+        lost = (moves > 3e-3 * usual) | self.free & ~live
+        return Spread(problem=problem, coords=coords, position=position, deviations=self.deviations, lost=lost)

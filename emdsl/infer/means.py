@@ -47,11 +47,11 @@ class Means:
         """The fit must have its standard errors."""
         probes, settings = Probes(fitted), self.settings
         keys, table = self._in_rows(*self._compared(self._averages(probes)))
-        values, _, notes, wald, _ = probes.quantities(table[2:])
+        values, _, notes, wald, se, _ = probes.quantities(table[2:])
         if fitted.model.has_once:
-            notes[np.isfinite(values)], wald = DRAWN_ONCE, Wald(values, np.nan * values, np.nan * values)
+            notes[np.isfinite(values)], wald = DRAWN_ONCE, Wald(values, se := np.nan * values, se)
         low, high = wald.interval().clip(*table[:2]) if self.pairs else wald.interval(*table[:2])
-        figures = {"estimate": values, "se": wald.se, "df": wald.df, "low": low, "high": high}
+        figures = {"estimate": values, "se": se, "df": wald.df, "low": low, "high": high}
         figures |= _tests(wald, settings.compared) if self.pairs else {}
         left_out = f"{plural(settings.left_out, 'row')} with a missing covariate, or a label that was not fitted,"
         return Findings(

@@ -1,15 +1,22 @@
 """Standard errors and bootstrap replicates, written into a record."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from emdsl.errors import plural
+from emdsl.fit.centring import Centring
+from emdsl.fit.engine.coordinates import flatten
+from emdsl.fit.engine.program import Program
 from emdsl.fit.record import ErrorKind, Record
-from emdsl.infer.information import CORNERS, UNMEASURED, Errors
+from emdsl.infer.information import CORNERS, UNMEASURED, Errors, Spread, standard_errors
+from emdsl.infer.sandwich import Sampling
+from emdsl.infer.verdict import Verdict
+from emdsl.language.model.values import derived_values
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.present.estimates import all_rows, estimates
+from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Arrays
 
 FEW_CLUSTERS = 30  # below which tests that rest on a sandwich reject too often
@@ -21,7 +28,7 @@ def as_vector(*tables: Arrays) -> np.ndarray:
     return np.concatenate([np.empty(0), *(np.ravel(value) for table in tables for value in table.values())])
 
 
-def _by_name(record: Record, vector: np.ndarray) -> Arrays:
+def by_name(record: Record, vector: np.ndarray) -> Arrays:
     """Splits an array by name. Its last axis runs over the parameters' entries, and then over the derived values."""
     values = record.params | record.derived
     parts = np.split(vector, np.cumsum([value.size for value in values.values()])[:-1], -1)
@@ -30,17 +37,50 @@ def _by_name(record: Record, vector: np.ndarray) -> Arrays:
     }
 
 
+def table_rows(fitted: FittedModel) -> list[int]:
+    """Returns the place among the entries of each row of the table of estimates."""
+    record = fitted.record
+    places = by_name(record, np.arange(len(as_vector(record.params, record.derived))))
+    return [places[row.param.name][row.entry] for row in all_rows(estimates(fitted))]
+
+
+@dataclass(frozen=True)
+class Reported:
+    """What a fit shows, as a function of the parameters that were fitted."""
+
+    fitted: FittedModel
+    program: Program
+    centring: Centring
+
+    def values(self, params: Params) -> np.ndarray:
+        """Returns the estimates as they are shown, and then the derived quantities."""
+        restored = self.centring.restored(params)
+        derived = derived_values(self.fitted.model, restored, self.fitted.record.sizes)
+        return np.r_[flatten(self.program.parameters, restored), as_vector(derived)]
+
+    def errors(self, spread: Spread | str, verdict: Verdict, sampling: Sampling | None = None) -> Errors:
+        """Returns the errors of the values. An estimate moved back from a centred fit counts as a derived quantity."""
+        fitted, values = flatten(self.program.parameters, verdict.params), self.values(verdict.params)
+        moved = np.flatnonzero(values[: (count := len(fitted))] != fitted)
+        wanted = np.r_[moved, count : len(values)]
+        errors = standard_errors(
+            self.program, spread, verdict, lambda at: self.values(at)[wanted], sampling, self.centring.stretch
+        )
+        places = np.r_[:count, count + len(moved) : len(errors.notes)]
+        places[moved] = np.where(errors.notes[moved] == "", count + np.arange(len(moved)), moved)
+        return replace(errors, root=errors.root[places], notes=errors.notes[places])
+
+
 def with_errors(fitted: FittedModel, errors: Errors, kind: ErrorKind) -> Record:
     record = fitted.record
-    places, se = _by_name(record, np.arange(len(errors.root))), _by_name(record, np.linalg.norm(errors.root, axis=1))
-    rows = all_rows(estimates(fitted))
-    root = errors.root[[places[row.param.name][row.entry] for row in rows]]
+    se, root = by_name(record, np.linalg.norm(errors.root, axis=1)), errors.root[table_rows(fitted)]
     return replace(
         record,
         se={name: se[name] for name in record.params},
         derived_se={name: se[name] for name in record.derived},
-        se_notes=_by_name(record, errors.notes),
+        se_notes=by_name(record, errors.notes),
         se_method={"kind": kind, "clusters": errors.clusters} if errors.clusters else {"kind": kind},
+        df={name: np.full(se[name].shape, np.nan) for name in record.params},
         vcov=root @ root.T,
         warnings=[*record.warnings, *about_few(errors.clusters, "clusters", record.n_params)],
     )
@@ -72,7 +112,7 @@ def with_intervals(record: Record, errors: Errors, replicates: np.ndarray, wante
         warnings.append(f"with {wanted} replicates the ends of the intervals are rough. For a paper use 1,000 or more.")
     return replace(
         record,
-        intervals=_by_name(record, np.where(by_replicates(errors, replicates).notes == "", ends, np.nan)),
+        intervals=by_name(record, np.where(by_replicates(errors, replicates).notes == "", ends, np.nan)),
         se_method=record.se_method | {"replicates": len(replicates)},
         warnings=warnings,
     )

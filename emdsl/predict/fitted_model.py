@@ -41,7 +41,7 @@ class FittedModel:
     def has_loglik(self, loglik: float) -> bool:
         """Tells whether a table with this log-likelihood is taken for the one that was fitted."""
         rule = self.record.integration
-        gap = loglik + rule.get("correction", 0) - self.record.loglik
+        gap = loglik + rule.get("correction", 0) + self.record.reml.get("adjustment", 0) - self.record.loglik
         error = 0 if "method" in rule else rule.get("error") or 0
         return abs(gap) < SAME_TABLE + 1e-9 * abs(self.record.loglik) + 10 * error
 

@@ -28,6 +28,7 @@ class Quantities(NamedTuple):
     gradients: np.ndarray  # [quantity, entry], with a column for each row of `vcov`
     notes: np.ndarray  # why a quantity has no standard error
     wald: Wald  # with NaN for the error of each that has a note
+    se: np.ndarray  # by the fit's own covariance. That of `wald` has any correction for a small sample
     rests_on_references: np.ndarray  # marks those that another choice of references would change
 
 
@@ -130,4 +131,4 @@ class Probes:
         centre, se, df = wald(self.fitted.record, values, gradients)
         is_sound = notes == ""
         inference = Wald(centre, np.where(is_sound, se, np.nan), np.where(is_sound, df, np.nan))
-        return Quantities(values, gradients, notes, inference, drifts)
+        return Quantities(values, gradients, notes, inference, np.where(is_sound, errors, np.nan), drifts)

@@ -9,12 +9,11 @@ import numpy as np
 
 from emdsl.data.output.columns import Columns
 from emdsl.fit.record import Record
+from emdsl.fit.wald import Wald, two_sided_p
 from emdsl.language.model.ir import Parameter
 from emdsl.predict import labels
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.rows.backend import Params
-
-Z = 1.959963984540054  # the normal quantile of 0.975
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,38 +24,20 @@ class Estimate:
     value: float
     se: float
     note: str
-    percentiles: tuple[float, float] | None = None
-
-    @property
-    def z(self) -> float:
-        """The Wald statistic against zero, or NaN where zero is no ordinary value of the parameter."""
-        return self.value / self.se if self.param.domain.is_real and self.se > 0 else math.nan
+    interval: tuple[float, float]
+    z: float  # Wald's statistic against zero, or NaN where zero is no ordinary value of the parameter
+    df: float
 
     @property
     def p(self) -> float:
-        return math.erfc(abs(self.z) / math.sqrt(2))
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """The 95% interval: the bootstrap's, or else symmetric on the log or logit scale, to stay inside the domain."""
-        if self.percentiles:
-            return self.percentiles
-        (low, high), x = self.param.domain.ends(self.entry), self.value
-        if math.isnan(self.se) or (low, high) == (-math.inf, math.inf) or not low < x < high:
-            return x - Z * self.se, x + Z * self.se
-        below, above = x - low, high - x
-        factor = math.exp(min(Z * self.se * (1 / below + 1 / above), 200))
-        if math.isinf(above):
-            return low + below / factor, low + below * factor
-        if math.isinf(below):
-            return high - above * factor, high - above / factor
-        lower, upper = (low + (below + above) / (1 + above / below * f) for f in (factor, 1 / factor))
-        return lower, upper
+        return float(two_sided_p(self.z, self.df))
 
     def shown(self, value: float, spread: float = math.inf) -> str:
         """Returns the value with enough digits to show differences as small as `spread`."""
         if math.isnan(value):
             return ""
+        if abs(value) >= 1e308:  # which stands for infinity in a saved fit
+            return "inf" if value > 0 else "-inf"
         if (self.param.domain.low, self.param.domain.high) == (0, 1):
             return f"{value:.4f}" if 5e-5 <= value < 1 - 5e-5 else f"{value:.2g}" if value < 0.5 else f"{value:.10g}"
         more = math.ceil(math.log10(abs(value) / spread)) + 3 if value and 0 < spread < math.inf else 0
@@ -92,10 +73,26 @@ def all_rows(parameters: Iterable[Estimates]) -> list[Estimate]:
     return [row for parameter in parameters for row in parameter.rows]
 
 
+def limits(param: Parameter, shape: tuple[int, ...]) -> np.ndarray:
+    """Returns the lowest and the highest value of each entry."""
+    return np.array([param.domain.ends(entry) for entry in np.ndindex(shape)], float).T.reshape(2, *shape)
+
+
+def degrees_of_freedom(record: Record, values: Params) -> Params:
+    """Returns those of these estimates or derived values, infinite where the record has none."""
+    known = record.df | record.small_sample.get("derived_df", {})
+    dfs = {name: known.get(name, np.nan * value) for name, value in values.items()}
+    return {name: np.where(np.isnan(df), np.inf, df) for name, df in dfs.items()}
+
+
 def _entries(param: Parameter, axes: list[labels.AxisLabels], record: Record) -> Estimates:
     name, value = param.name, np.asarray((record.params | record.derived)[param.name])
     se = (record.se | record.derived_se).get(name, np.full(value.shape, np.nan))
     notes, ends = record.se_notes.get(name, np.full(value.shape, "")), record.intervals.get(name)
+    plain = Wald(value, se, df := degrees_of_freedom(record, {name: value})[name])
+    if ends is None:  # earlier releases saved only the bootstrap's
+        ends = plain.interval(*limits(param, value.shape)) if record.se else np.array([se, se])
+    z = record.small_sample.get("t", {}).get(name, plain.t) if param.domain.is_real else np.nan * se
     rows = [
         Estimate(
             param=param,
@@ -104,7 +101,9 @@ def _entries(param: Parameter, axes: list[labels.AxisLabels], record: Record) ->
             value=float(value[at]),
             se=float(se[at]),
             note=str(notes[at]),
-            percentiles=None if ends is None else (float(ends[0][at]), float(ends[1][at])),
+            interval=(float(ends[0][at]), float(ends[1][at])),
+            z=float(z[at]),
+            df=float(df[at]),
         )
         for at, names in labels.entries(param, axes, value.shape)
     ]

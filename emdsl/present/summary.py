@@ -80,19 +80,28 @@ def _legend(rows: list[Estimate]) -> str:
 
 
 def _with_intervals(rows: list[Estimate]) -> Table:
-    lines, has_tests = [], not all(math.isnan(row.z) for row in rows)
+    lines, tests = [], ["t", "df", "p"] if any(row.df < math.inf for row in rows) else ["z", "p"]
+    tests = [] if all(math.isnan(row.z) for row in rows) else tests
     for at, row in enumerate(rows):
         name = "" if at and rows[at - 1].param is row.param else row.param.name
         is_open = math.isnan(row.interval[0])
         interval = row.note if is_open else " to ".join(row.shown(end, row.se) for end in row.interval)
-        test = ["", ""] if math.isnan(row.z) else [f"{row.z:.2f}", shown_p(row.p)]
+        cells = {"z": f"{row.z:.2f}", "t": f"{row.z:.2f}", "df": f"{row.df:.{int(row.df < 100)}f}", "p": shown_p(row.p)}
         line = [name, ", ".join(row.labels), row.shown(row.value, row.se), row.shown_error(3), interval]
-        lines.append(line + test if has_tests else line)
-    return Table(["", "", "estimate", "std. error", "95% interval", *(["z", "p"] if has_tests else [])], lines, 2)
+        lines.append(line + ["" if math.isnan(row.z) else cells[key] for key in tests])
+    return Table(["", "", "estimate", "std. error", "95% interval", *tests], lines, 2)
 
 
 def _method(record: Record) -> Iterator[str]:
     method = record.se_method
+    if record.reml:
+        yield f"Fitted by REML, with {plural(record.reml['coefficients'], 'coefficient')} integrated out."
+    if record.small_sample:
+        yield "Intervals and p-values use REML's estimates and errors, with Satterthwaite's degrees of freedom."
+    elif record.se and method in ({}, {"kind": "information"}):
+        yield "Intervals and p-values are Wald's, by the normal law."
+    for likelihood, names in record.profiled.items():
+        yield f"For {listing(names, 10)}, the profile of the {likelihood} gives the intervals instead."
     if method.get("kind") == "sandwich":
         clusters = f", over {plural(method['clusters'], 'cluster')}" if "clusters" in method else ""
         yield f"Standard errors are robust (sandwich{clusters})."
@@ -181,7 +190,7 @@ def heading(model: Model, record: Record) -> str:
 def summary(fitted: FittedModel) -> Document:
     record = fitted.record
     figures = [
-        ["log-likelihood", f"{record.loglik:.4f}"],
+        ["restricted log-likelihood" if record.reml else "log-likelihood", f"{record.loglik:.4f}"],
         ["parameters", str(record.n_params)],
         ["AIC", f"{record.aic:.2f}"],
         ["BIC", f"{record.bic:.2f}"],

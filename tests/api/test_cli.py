@@ -98,7 +98,17 @@ def test_help_loads_no_heavy_library():
         "README.md",
         *(
             f"docs/{name}.md"
-            for name in ("tutorial", "survey", "analysis", "means", "prediction", "groups", "series", "teaching")
+            for name in [
+                "tutorial",
+                "survey",
+                "analysis",
+                "intervals",
+                "means",
+                "prediction",
+                "groups",
+                "series",
+                "teaching",
+            ]
         ),
     ],
 )

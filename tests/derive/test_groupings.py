@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from helpers.world import DATA, LAYERED, bundled, parsed
 from pytest import approx
-from scipy import optimize, special, stats
+from scipy import optimize, stats
 
 import emdsl
 
@@ -211,11 +211,20 @@ def test_a_sandwich_over_few_groups_is_warned_of_and_over_one_refused():
     assert drawn.se["mu"] == approx(alone.groupby("cask").strength.mean().std(ddof=0) / np.sqrt(30), rel=0.35)
 
 
-def test_the_interval_of_a_share_of_the_variance_is_symmetric_in_its_logit():
+def test_the_interval_of_a_share_of_the_variance_stays_between_0_and_1():
+    """The batches' variance may well be zero, as lme4's profile shows."""
     model = parsed(ADDED.replace("per cask", "per batch, cask") + "let share = v[1] / (v[1] + v[2] + v[3])")
     row = pd.DataFrame(dict(model.fit(PASTES, se=True).table(derived=True))).iloc[-1]
-    reach = 1.959964 * row.se / (row.estimate * (1 - row.estimate))
-    assert [row.low, row.high] == approx(special.expit(special.logit(row.estimate) + np.array([-reach, reach])))
+    levels = [pd.get_dummies(labels).to_numpy(float) for labels in (PASTES.batch, PASTES.batch + PASTES.cask)]
+
+    def restricted(v):
+        precision = np.linalg.inv(sum(size * z @ z.T for size, z in zip(v, [*levels, np.eye(60)])))
+        gaps = PASTES.strength - (precision @ PASTES.strength).sum() / precision.sum()
+        return (np.linalg.slogdet(precision)[1] - np.log(precision.sum()) - gaps @ precision @ gaps) / 2
+
+    odds = row.high / (1 - row.high)
+    held = optimize.minimize(lambda u: -restricted([odds * np.exp(u).sum(), *np.exp(u)]), [2, 0])
+    assert row.low == 0 and restricted([1.6573, 8.4337, 0.678]) + held.fun == approx(3.8415 / 2, abs=5e-3)
 
 
 WITH_TAILS = """

@@ -65,7 +65,8 @@ def test_survival_through_a_spline_is_that_of_survreg():
     curve = fit.means(lung, "sex", at={"age": 55}, above=[100, 365])
     assert figures(curve, "estimate") == close([0.839425, 0.3758185, 0.8990771, 0.5516653], 1e-4)
     assert figures(curve, "se") == close([0.02787704, 0.05450731, 0.02067733, 0.05856668])
-    assert figures(fit.test(lung), "statistic", "df")[:, 0] == close([5.326495, 3])
+    f, df = figures(fit.test(lung), "statistic", "df")[:, 0]
+    assert df == 3 and f * df == close(5.326495, 0.02)  # survreg's chi-square has no correction for 165 events
     low, high = figures(fit.means(lung, "age", above=[0.01, 5000]), "low", "high")
     assert len(low) == 2 * 42 and ((low > 0) & (low < high) & (high < 1)).all()
 

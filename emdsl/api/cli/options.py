@@ -184,6 +184,8 @@ fitting = together(
         help="The code that makes a pass (default auto: fast for a large job, if that extra is installed).",
     ),
     click.option("--se", is_flag=True, help="Standard errors and 95% intervals."),
+    click.option("--profile", is_flag=True, help="Standard errors, with intervals from the profile likelihood."),
+    click.option("--reml", is_flag=True, help="Restricted likelihood: integrate out the coefficients of the mean."),
     click.option("--robust", is_flag=True, help="Sandwich standard errors."),
     click.option("--cluster", metavar="COL", help="Sandwich standard errors for rows that come in these clusters."),
     click.option("--sampling-weights", metavar="COL", help="A survey's weights, with sandwich standard errors."),

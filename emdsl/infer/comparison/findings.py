@@ -10,7 +10,7 @@ from scipy.special import chdtrc
 
 from emdsl.data.output.columns import Columns
 from emdsl.errors import DataError, listing, plural
-from emdsl.fit.record import LAPLACE, plain
+from emdsl.fit.record import LAPLACE, Restriction, plain
 from emdsl.infer.comparison.nested import Nesting, nesting
 from emdsl.infer.comparison.openings import about_flat_once, differ_in_flat_states, score_after_openings
 from emdsl.infer.comparison.side import Side
@@ -108,6 +108,8 @@ def _check_alike(a: Side, b: Side) -> None:
     for side, other in ((a, b), (b, a)):
         if side.record.integration == LAPLACE and other.record.integration not in ({}, LAPLACE):
             raise DataError(f"{refusal}: the likelihood of {side.title} is Laplace's, uncorrected. Fit it again.")
+    if objection := about_restrictions(a.record.reml, b.record.reml):
+        raise DataError(f"{refusal}: {objection}")
     if a.outcomes.keys() != b.outcomes.keys():
         raise DataError(f"{refusal}: one explains {listing(a.outcomes)}, and the other {listing(b.outcomes)}")
     if unlike := [name for name, is_whole in a.outcomes.items() if b.outcomes[name] != is_whole]:
@@ -125,6 +127,19 @@ def _check_alike(a: Side, b: Side) -> None:
     if a.censored != b.censored:
         counts = f"{len(a.censored):,} and {len(b.censored):,}"
         raise DataError(f"{refusal}: they take different values as censored, {counts}")
+
+
+def about_restrictions(a: Restriction, b: Restriction) -> str:
+    """Returns why two likelihoods differ in what they integrate out, or nothing if they do not."""
+    if bool(a) != bool(b):
+        return "one was fitted by REML and the other was not. Fit both alike."
+    if a and (a["coefficients"], a["terms"]) != (b["coefficients"], b["terms"]):
+        first, second = (
+            plural(side["coefficients"], "coefficient") + (f" (for {listing(side['terms'])})" if side["terms"] else "")
+            for side in (a, b)
+        )
+        return f"REML integrates the coefficients out, and one has {first} and the other {second}. Leave out --reml."
+    return ""
 
 
 def _units(a: Side, b: Side) -> np.ndarray:

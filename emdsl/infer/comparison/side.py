@@ -24,10 +24,10 @@ class Side:
         table, self.rows = used_rows(fitted, data)
         self.problem = fitted.problem(self.rows)
         self.logliks = self.terms(record.params, self.rows)
-        loglik = self.logliks.sum()
-        if not (fitted.has_loglik(loglik) or abs(loglik - record.loglik) < self._rounding_error()):
+        loglik, adjustment = self.logliks.sum(), record.reml.get("adjustment", 0)
+        if not (fitted.has_loglik(loglik) or abs(loglik + adjustment - record.loglik) < self._rounding_error()):
             raise DataError(
-                f"{title} was not fitted to {table.title}: its log-likelihood there is {loglik:.4f}, "
+                f"{title} was not fitted to {table.title}: its log-likelihood there is {loglik + adjustment:.4f}, "
                 f"and its own is {record.loglik:.4f}. Only fits to the same data can be compared."
             )
 
