@@ -1,4 +1,4 @@
-# Counts whose rates differ from row to row, by a normal law on the log scale.
+# Counts whose rates differ from row to row, by a normal distribution on the log scale.
 param mu     : real
 param sigma2 : positive
 

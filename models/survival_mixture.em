@@ -1,4 +1,4 @@
-# Right-censored lifetimes from K kinds of unit, each with a Weibull law of its own.
+# Right-censored lifetimes from K kinds of unit, each with a Weibull distribution of its own.
 const K = 2
 
 param pi[K]    : simplex

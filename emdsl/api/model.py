@@ -99,6 +99,7 @@ class Model:
         why: bool = False,
         missing: str | Iterable[str] = (),
         exercises: bool = False,
+        answers: bool = True,
         data: Any = None,
         columns: Names | None = None,
         weights: Any = None,
@@ -111,14 +112,16 @@ class Model:
     ) -> Lesson:
         """Returns the derivation. `missing` names the observed variables that may have empty cells.
 
-        `data` adds one iteration on its first rows, from `init` or from round numbers that `seed` picks.
-        `exercises` sets the steps as questions, with the answers at the end.
+        `data` adds one iteration on a few of its rows, from `init` or from round numbers that `seed` picks.
+        `exercises` sets the steps as questions, with the answers at the end. `answers=False` leaves those out.
         """
         from emdsl.teach.example import example
         from emdsl.teach.lessons.lesson import lesson
 
         if brief and exercises:
             raise UsageError("a problem sheet asks for the whole derivation, so it cannot be brief")
+        if not (answers or exercises):
+            raise UsageError("only a problem sheet has answers to leave out. Ask for the exercises too.")
         check_idle(data, columns, weights, levels, na, time, drop_incomplete, init)
         compiled, worked = self._compiled(missing), None
         if data is not None:
@@ -127,7 +130,8 @@ class Model:
             bound = self._bind(source, request, with_head=True)
             compiled = self._compiled([*(compiled.missing if missing else ()), *bound.tally.missing], bound)
             worked = example(compiled, bound, options.init, seed)
-        return Lesson(self.name, lesson(compiled.derivation, brief=brief, why=why, exercises=exercises, example=worked))
+        blocks = lesson(compiled.derivation, brief=brief, why=why, exercises=exercises, answers=answers, example=worked)
+        return Lesson(self.name, blocks)
 
     def source(self, *, missing: str | Iterable[str] = (), short: bool = False) -> str:
         """Returns the module that the NumPy back end runs, or with `short` the formulas as a student codes them."""

@@ -14,18 +14,21 @@ from emdsl.data.columns.assignment import WEIGHT
 from emdsl.data.groups.grouping import is_observed
 from emdsl.errors import FitError, UsageError, listing, plural
 from emdsl.fit.engine.collapse import check_bounded
-from emdsl.fit.engine.problem import Collapse, Problem
+from emdsl.fit.engine.problem import Collapse, Point, Problem
 from emdsl.fit.engine.program import Program
 from emdsl.fit.linking import link
 from emdsl.fit.search.textbook import distant_start
 from emdsl.language.model.ir import Model
+from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block
 from emdsl.rows.handling import marked, take
 from emdsl.teach.lessons.sections.worked import Example
 
 ROWS = (5, 8, 12, 20, 30)  # the fewest are taken on which the M-step has enough to go by
+DRAWS = 6  # of other rows, where as many first rows will not do
 GROUPS = ((3, 3), (4, 4), (6, 5))  # likewise, with the most rows of each
 FEWER_GROUPS = ((2, 2), (3, 3), (5, 4))  # of each of several groupings
+FADED = 1e-4  # of a slope, where only so much is left of it
 
 
 def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int) -> Example:
@@ -34,10 +37,13 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
         raise UsageError("a worked example takes the first rows of one table, so the data cannot be in partitions")
     problem = Problem(link(compiled, encoder.sizes, encoder.levels, init), bound.data)
     start = distant_start(problem, seed)
-    choices = list(_first_rows(bound.head, compiled.model))
-    ranks = [_rank(rows, problem.program.covariates, compiled.model) for rows in choices]
-    choices = choices[ranks.index(max(ranks)) :]
-    for rows in choices:
+    if not problem.at(start).is_valid:
+        raise FitError("at these starting values the likelihood is zero, or has no value. Give others with --init.")
+    choices = list(_choices(bound.head, compiled.model))
+    ranks = [_rank(rows, problem.program.covariates, compiled.model) for rows, _ in choices]
+    for (rows, are_first), rank in zip(choices, ranks):
+        if rank < max(ranks):
+            continue
         few = problem.on_rows(rows)
         if compiled.model.censored and len(rows) <= problem.program.count < min(len(bound.head), ROWS[-1]):
             continue  # with too few rows nothing would collapse, as the unseen values keep their spread
@@ -45,15 +51,14 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
         if given and len(rows) - given <= problem.program.count and len(rows) < min(len(bound.head), ROWS[-1]):
             continue  # the first rows add no terms, and the others could be fitted exactly
         with suppress(Collapse), np.errstate(all="ignore"):
-            if not (point := few.at(start)).is_valid:
-                raise FitError(
-                    "at these starting values the likelihood is zero, or has no value. Give others with --init."
-                )
-            check_bounded(few, after := few.step(point))
+            check_bounded(few, after := few.step(point := few.at(start)))
+            if _runs_away(few, point, after.params):
+                continue
             return Example(
                 title=PurePath(encoder.title).name,  # a handout should not show the lecturer's folders
                 notes=list(_notes(bound)),
                 rows=rows,
+                are_first=are_first,
                 has_all=len(rows) == bound.tally.rows and not bound.tally.empty,
                 columns=bound.columns,
                 labels=encoder.levels,
@@ -63,9 +68,17 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
                 log_priors=(point.objective - point.loglik, after.objective - after.loglik),
             )
     raise FitError(
-        f"the first {len(rows)} rows of {encoder.title} are too few, or too alike, for one iteration of this model. "
-        "Use fewer columns or classes, or put other rows first."
+        f"{len(rows)} rows of {encoder.title} are too few, or too alike, for one iteration of this model. "
+        "Use fewer columns or classes, or give other starting values with --init."
     )
+
+
+def _runs_away(few: Problem, point: Point, updated: Params) -> bool:
+    """Tells whether Newton's method found no maximum of Q. Beyond a maximum the slope turns, and does not just fade."""
+    free = [p.name for p in few.program.parameters if p.is_numeric and p.domain.is_real]
+    beyond = updated | {name: 2 * updated[name] - point.params[name] for name in free}
+    before, after = few.score(point), few.score(point, beyond)
+    return any((np.abs(after[name]) < FADED * np.abs(before[name]) - FADED**2).any() for name in free)
 
 
 def _rank(rows: Block, covariates: tuple[str, ...], model: Model) -> int:
@@ -84,10 +97,19 @@ def _notes(bound: Bound) -> Iterator[str]:
     yield from (f"Note: {warning}" for warning in bound.warnings)
 
 
-def _first_rows(head: Block, model: Model) -> Iterator[Block]:
-    if not model.group:
-        yield from (take(head, np.arange(min(count, len(head)))) for count in ROWS)
+def _choices(head: Block, model: Model) -> Iterator[tuple[Block, bool]]:
+    """Yields sets of rows, and whether they are the first. In a sorted table those are too alike."""
+    if model.group:
+        yield from ((rows, True) for rows in _first_groups(head, model))
         return
+    rng = np.random.default_rng(0)
+    for count in (min(count, len(head)) for count in ROWS):
+        yield take(head, np.arange(count)), True
+        for _ in range(DRAWS * (not model.ties_rows and ROWS[0] < count < len(head))):
+            yield take(head, np.sort(rng.choice(len(head), count, replace=False))), False
+
+
+def _first_groups(head: Block, model: Model) -> Iterator[Block]:
     ranks = []  # of each row's group, among those of the group that holds it
     for grouping in model.groupings:
         level, outer = head.per(grouping.name), [head.per(name) for name in grouping.plate.holders[-1:]]

@@ -6,6 +6,7 @@ from typing import Any
 
 from sympy import Expr, S
 
+from emdsl.algebra.indices import arrays
 from emdsl.algebra.symbols import Index
 from emdsl.derive.definitions import Definition
 from emdsl.language.model.ir import Model
@@ -21,6 +22,7 @@ class Equation:
     given: tuple[Definition, ...] = ()  # it holds once these parameters are put in
     root: tuple[Definition, ...] = ()  # its last side is 0, which the others are at these values
     computed: tuple[Definition, ...] = ()  # whole arrays, of which it states a case or a block
+    where: tuple[Definition, ...] = ()  # the shorthands in it, which move with the parameters
 
 
 def equal(*sides: Expr | int, axes: Sequence[Index] = (), **more: Any) -> Equation:
@@ -29,8 +31,10 @@ def equal(*sides: Expr | int, axes: Sequence[Index] = (), **more: Any) -> Equati
 
 
 def independent_columns(model: Model) -> set[Index | None]:
-    """Returns the axes of the observed variables whose entries are drawn one by one. Those are not set as vectors."""
-    return {variable.axis for variable in model.observed if variable.independent}
+    """Returns the axes that are not set as vectors: those of independent cells, or of latents that a const picks."""
+    inputs = (ref for variable in model.observed for ref in variable.inputs if ref.indices)
+    picked = {ref.array for ref in inputs if arrays(ref.indices[0], "const")}
+    return {v.axis for v in model.variables if v.independent and (v.kind == "observed" or v.array in picked)}
 
 
 def defining(model: Model, definition: Definition, *further: Expr) -> Equation:

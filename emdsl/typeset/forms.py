@@ -10,7 +10,7 @@ from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.evaluate import evaluate
-from emdsl.algebra.functions import Log
+from emdsl.algebra.functions import Log, Logistic, Softplus
 from emdsl.algebra.indices import all_indices, arrays, free, holds, refs, rename, replaced, rewrite, rows, total, walk
 from emdsl.algebra.plates import is_place
 from emdsl.algebra.separate import separate
@@ -18,8 +18,8 @@ from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered
 from emdsl.algebra.vectors import LONG_SUM
 from emdsl.language.laws import index_over
 from emdsl.language.model.ir import Model
-from emdsl.typeset.formulas.arrangement import reading_order
-from emdsl.typeset.formulas.phrases import Phrase
+from emdsl.typeset.formulas.arrangement import minus_signs, reading_order
+from emdsl.typeset.formulas.phrases import Expect, Phrase
 
 MAX_CASES = 12  # of one formula that get a line each
 
@@ -109,8 +109,15 @@ def over_rows_once(expr: Expr) -> Expr:
     bodies = [number * part for number, row_sum in sums.values() for part in Add.make_args(row_sum.args[0])]
     if len(bodies) < 2:
         return Add(*terms)
-    shared = Mul(*set.intersection(*({f for f in Mul.make_args(body) if not f.is_number} for body in bodies)))
-    return rows(shared * Add(*(body / shared for body in bodies))) + Add(*(term for term in terms if term not in sums))
+    by_place: dict[Expr, list[Expr]] = {}
+    for body in bodies:
+        guard, rest = guards_of(body, ROW)
+        by_place.setdefault(guard if is_place(guard) else S.One, []).append(rest if is_place(guard) else body)
+    joined = []
+    for place, parts in by_place.items():
+        shared = Mul(*set.intersection(*({f for f in Mul.make_args(part) if not f.is_number} for part in parts)))
+        joined.append(rows(nodes.Masked(place, shared * Add(*(part / shared for part in parts)))))
+    return Add(*joined, *(term for term in terms if term not in sums))
 
 
 def data_first(expr: Expr) -> Expr:
@@ -162,6 +169,16 @@ def with_number_inside_log(terms: Add) -> Expr:
     return terms + numbers[0] - logs[0] + Log(logs[0].args[0] / numbers[0].args[0])
 
 
+def with_log_probabilities(expr: Expr) -> Expr:
+    """Rewrites log(1 + exp(-z)) and log(1 + exp(z)), where both occur, by the logs of p = logistic(z) and 1 - p."""
+    arguments = {node.args[0] for node in walk(expr) if isinstance(node, Softplus)}
+    if not arguments or expr.has(Expect):  # the means are stated one by one
+        return expr
+    paired = {min(z, -z, key=minus_signs) for z in arguments if -z in arguments}
+    logs = {Softplus(-z): -Log(Logistic(z)) for z in paired} | {Softplus(z): -Log(1 - Logistic(z)) for z in paired}
+    return replaced(expr, logs)
+
+
 def with_alike_dummies(expr: Expr) -> Expr:
     """Renames each single sum's index to the first free letter, so that equal sums are added up."""
 
@@ -202,7 +219,8 @@ def legible(slope: Expr) -> Expr:
     def joined(node: Expr) -> Expr:
         return total(over_rows_once(node.body), *node.bound) if isinstance(node, nodes.Over) else node
 
-    return data_first(rewrite(over_rows_once(with_alike_dummies(with_deltas_outside(slope))), joined))
+    slope = with_alike_dummies(with_deltas_outside(sifted(slope, ["const"])))
+    return data_first(rewrite(over_rows_once(slope), joined))
 
 
 def through_rows(expr: Expr, level: Index) -> Expr:
@@ -220,16 +238,16 @@ def through_rows(expr: Expr, level: Index) -> Expr:
     return rewrite(expr, rule)
 
 
-def sifted(expr: Expr) -> Expr:
-    """Rewrites the sum over c of 1[x = c] p_c as p_x."""
+def sifted(expr: Expr, roles: Sequence[str] = ("data", "const")) -> Expr:
+    """Rewrites the sum over c of 1[x = c] p_c as p_x, where x is a cell or a const."""
 
     def rule(node: Expr) -> Expr:
         if not isinstance(node, nodes.Over):
             return node
         body = node.body.args[1] if isinstance(node.body, nodes.Masked) else node.body
         for delta in (factor for factor in Mul.make_args(body) if isinstance(factor, nodes.Delta)):
-            cell, index = delta.args
-            if index in node.bound and isinstance(cell, Ref) and cell.array.role == "data":
+            cell, index = sorted(delta.args, key=lambda side: isinstance(side, Index))
+            if index in node.bound and isinstance(cell, Ref) and cell.array.role in roles and index not in free(cell):
                 chosen = rename(node.body.xreplace({delta: S.One}), {index: cell})
                 return total(chosen, *(other for other in node.bound if other != index))
         return node

@@ -6,22 +6,28 @@ from sympy import Add, Expr, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import arrays, free, holds, refs, rename, replaced, rewrite, summands
-from emdsl.algebra.plates import FIRST, is_place, over_units, unit_of
+from emdsl.algebra.plates import FIRST, LATER, is_place, over_units, unit_of
 from emdsl.algebra.symbols import ROW, Ref
 from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.statistics import Moments
-from emdsl.typeset.forms import as_list, guards_of, over_rows_once, through_rows
+from emdsl.typeset.forms import as_list, guards_of, over_rows_once, sifted, through_rows
 from emdsl.typeset.formulas.phrases import Nth
 from emdsl.typeset.gaps import by_row
+from emdsl.typeset.means import InnerMeans
 
 
 class Sums:
     def __init__(self, derivation: Derivation) -> None:
         self.model, expectation = derivation.model, derivation.expectation
         self.weights = {a for c in derivation.joint.classes for a in arrays(derivation.e_step.weight({c.index}))}
+        tables = (step.conditional for step in derivation.e_step.steps if step.conditional is not None)
+        self.pairs = {r.array for r in tables if len(r.indices) == 2 and self.model.known_size(r.indices[0].size) == 2}
         self.classes = [index for c in derivation.joint.classes for index in (c.previous, c.index)]
         self.sizes = {over_units(S.One, unit): unit.size for unit in self.model.units}
+        if not self.model.group:
+            self.sizes |= dict.fromkeys(map(nodes.Rows, (LATER, nodes.Masked(LATER, S.One))), ROW.size - 1)
+        self.inner = InnerMeans(derivation.e_step)
         self.aliases: list[Definition] = []  # for statistics that need no name of their own, or fewer indices
         self.sums: list[Definition] = []
         self.means: list[Definition] = []
@@ -45,10 +51,10 @@ class Sums:
             self._add(Definition(scatter, _over_units(moments.weight * left * right, moments)), self.scatters)
 
     def _add(self, definition: Definition, kind: list[Definition]) -> None:
-        ref, value = definition.ref, by_row(definition.value)
+        ref, value = definition.ref, sifted(self.inner.named(by_row(definition.value)), ["const"])
         for groups in self.model.units[:-1]:
-            value = over_rows_once(through_rows(value, groups))
-        value = self.plain(replaced(value, self.sizes))
+            value = through_rows(value, groups)
+        value = self.plain(replaced(over_rows_once(value), self.sizes))
         if isinstance(value, nodes.Rows) and not self.model.group and not value.args[1:]:
             guard, body = guards_of(value.args[0], ROW)
             value = rename(body, {ROW: Nth(1)}) if guard == FIRST else value
@@ -114,6 +120,16 @@ class Sums:
         for definition in (*self.squares, *([] if is_regression else self.means), *weights):
             expr = inlined(expr, definition) if _keeps_its_levels(definition.ref, expr) else expr
         return expr
+
+    def with_counts(self, expr: Expr) -> Expr:
+        """Names the sums in an expression that are counts."""
+        counts = {d.value: d.ref for d in self.sums if d.ref.array.look and d.ref.array.look.letter == "N"}
+        return replaced(expr, self.sizes | counts)
+
+    def with_last_class(self, expr: Expr) -> Expr:
+        """Writes the first of two responsibilities as one less the second."""
+        firsts = (ref for ref in refs(expr) if ref.array in self.pairs and ref.indices[0] == 1)
+        return replaced(expr, {ref: 1 - ref.array[2, ref.indices[1]] for ref in firsts})
 
     def needed_by(self, *exprs: Expr) -> list[Definition]:
         """Returns the statistics that the expressions read, directly or not, in an order to work them out in."""

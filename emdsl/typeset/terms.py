@@ -19,6 +19,8 @@ from emdsl.typeset import forms
 from emdsl.typeset.formulas.abridging import LONGEST
 from emdsl.typeset.formulas.phrases import Expect, Terms
 from emdsl.typeset.gaps import by_row
+from emdsl.typeset.means import InnerMeans
+from emdsl.typeset.simplest import simplest
 
 Weighted = tuple[Term, Expr, Expr]  # a term, its weight, and what stands for its body
 
@@ -53,6 +55,7 @@ class Expectation:
         self.derivation, self.e_step = derivation, derivation.e_step
         self.continuous = [unknown.array for unknown in derivation.joint.continuous]
         self.continuous += [multiplier_of(variable.array) for variable in derivation.model.variables]
+        self.inner = InnerMeans(self.e_step)
         self.means: dict[Expr, Expr] = {}  # the value of each E[...] that the E-step has not stated
         self.terms = [self._weighted(term) for term in derivation.joint.terms if arrays(term.body, "param")]
 
@@ -72,7 +75,7 @@ class Expectation:
         mean = Add(*(total(p.moment * p.spread.at_mean(p.body) + p.spread.excess(p.body), *p.over) for p in parts))
         given = [index for index in ordered(free(mean)) if index.kind == "class"]
         classes = {index for index in term.indices if index.kind == "class"}.union(given, *(p.classes for p in parts))
-        mean = by_row(rename(mean, dict(term.when)))
+        mean = forms.sifted(self.inner.named(by_row(rename(mean, dict(term.when)))), ["const"])
         if any(isinstance(node, Ref) and not (node.array.look and node.array.look.expects) for node in walk(mean)):
             expected = rename(Expect(hidden, *given), dict(term.when))
             self.means[expected], mean = mean, expected
@@ -88,4 +91,4 @@ class Expectation:
         is_chosen = any(index.kind == "lookup" for ref in uses for index in free(ref))
         if is_chosen or length(q) > LONGEST:
             return None
-        return forms.legible(partial(q + self.derivation.log_prior, entry))
+        return simplest(forms.legible(partial(q + self.derivation.log_prior, entry)))

@@ -5,26 +5,40 @@ and is then put into their equations. Both lead to the same values.
 """
 
 import math
-from functools import cached_property
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
 
-from sympy import Add, Expr, Mul
+from sympy import Add, Expr, Function, Mul, S, fraction, preorder_traversal
 
 from emdsl.algebra import nodes
-from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import arrays, free, holds, refs, rename, walk
-from emdsl.algebra.symbols import Array, Index, Ref, ordered
+from emdsl.algebra.calculus import degree, derivative
+from emdsl.algebra.functions import Log, Logistic, Special
+from emdsl.algebra.identities import sign
+from emdsl.algebra.indices import arrays, free, holds, rebuild, refs, rename, replaced, walk
+from emdsl.algebra.symbols import Array, Index, Look, Ref, ordered
 from emdsl.derive import updates
-from emdsl.derive.definitions import Definition
+from emdsl.derive.definitions import Definition, Names
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.updates import Ascent, Formula, Intercept, System, Update
 from emdsl.typeset import forms
 from emdsl.typeset.equations import Equation, equal
+from emdsl.typeset.formulas.arrangement import minus_signs
 from emdsl.typeset.formulas.phrases import Slope
+from emdsl.typeset.simplest import letters, simplest
 from emdsl.typeset.sums import Sums
 from emdsl.typeset.terms import Expectation
 
 MOST_ENTRIES = 64  # of one array that get an equation each
 MANY_EQUATIONS, FIRST_FEW = 8, 3  # of a larger system, only the first few are printed
+SAVING = (20, 1)  # letters, for which an argument gets a name, and for which a probability does
+LONG_SLOPE = 60  # letters, from which the other updates are not written into a slope
+
+
+@dataclass(frozen=True)
+class Direct(Formula):
+    """The slope is a sum over the rows that is linear in the target, so the value is a ratio of two sums."""
 
 
 def axes_of(update: Formula) -> tuple[Index, ...]:
@@ -44,7 +58,29 @@ def may_leave_domain(update: Formula) -> bool:
     target, logs = update.target, {node.args[0] for node in walk(update.terms) if isinstance(node, Log)}
     ends = [(target.array.low, target), (target.array.high, 1 - target)]
     is_open = any(math.isfinite(end) and (gap not in logs or end not in (0, 1)) for end, gap in ends)
-    return is_open and isinstance(update, updates.Root)
+    is_positive = sign(update.value.replace(nodes.Rows, lambda body, *_: body)) > 0
+    is_safe = isinstance(update, Direct) and is_positive and (target.array.low, target.array.high) == (0, math.inf)
+    return is_open and isinstance(update, updates.Root | Direct) and not is_safe
+
+
+def _nameable(slope: Expr) -> Iterator[Expr]:
+    """Yields each probability, and each function's argument but one with logs, which would cancel an exponential."""
+    for call in (node for node in preorder_traversal(slope) if isinstance(node, Function)):
+        argument = min(call.args[-1], -call.args[-1], key=minus_signs)
+        if isinstance(call, Logistic):
+            yield call
+        elif not any(isinstance(term.as_coeff_Mul()[1], Special | nodes.LogSumExp) for term in Add.make_args(argument)):
+            yield argument
+
+
+def _varying(slope: Expr, target: Ref) -> Expr:
+    """Drops the factors of a sum's terms that are the same for them all."""
+    if isinstance(slope, nodes.Rows | nodes.Over):
+        return rebuild(slope, (_varying(slope.args[0], target), *slope.args[1:]))
+    if isinstance(slope, nodes.Masked):
+        return nodes.Masked(slope.args[0], _varying(slope.args[1], target))
+    kept = [f for f in Mul.make_args(slope) if free(f) - free(target) or f.has(nodes.Rows, nodes.Over)]
+    return Mul(*(f if isinstance(f, Add) or f == slope else _varying(f, target) for f in kept))
 
 
 def _without_shared_factors(slope: Expr) -> Expr:
@@ -61,6 +97,9 @@ class Updates:
         self.terms = derivation.joint.terms
         self.effective = [update for update in self.order if not isinstance(update, updates.Redundant)]
         self.intercepts = [update for update in self.order if isinstance(update, Intercept)]
+        self.nodes, self.names = {integral.index for integral in derivation.nodes}, Names()
+        self.shorthands: dict[Expr, Definition] = {}  # by their values
+        self._direct = cache(self._solved_on_rows)
 
     @cached_property
     def in_order_of_telling(self) -> list[Update]:
@@ -82,7 +121,20 @@ class Updates:
         turn = self.order.index(update)
         if update.unexpanded and all(self.order.index(intercept) < turn for intercept in self._within(update)):
             return update.unexpanded
-        return update
+        return self._direct(update) or update
+
+    def _solved_on_rows(self, update: Formula) -> Direct | None:
+        """The code's means and centred sums only lengthen an update that has no intercept to go with them."""
+        target, centred = update.target, (scatter.ref.array for scatter in self.sums.scatters)
+        if not (self.q and isinstance(update, updates.Root) and holds(update.value, *centred)):
+            return None
+        slope = None if update.coefficients or self._within(update) else self.q.slope(target)
+        if slope is None or degree(line := _varying(slope, target), [target.array]) != 1:
+            return None
+        parts = replaced(line, {target: S.Zero}), -derivative(line, [target.array], lambda _: S.One)
+        top, bottom = (simplest(forms.legible(part)) for part in parts)
+        value = self.sums.with_counts(top) / self.sums.with_counts(bottom)
+        return None if holds(value, target.array) else Direct(target, value, update.terms, update.slope)
 
     def _within(self, update: Update) -> list[Intercept]:
         """Returns the intercepts whose squares hold the update's target, and had left Q when it was solved for."""
@@ -113,7 +165,9 @@ class Updates:
         return self._solution(update), *self.given(update)
 
     def _solution(self, update: Formula) -> Definition:
-        return Definition(update.target, self.sums.written_out(self.as_told(update).value))
+        value = self.sums.written_out(self.as_told(update).value)
+        top, bottom = map(simplest, fraction(value)) if self.q and isinstance(update, updates.Root) else (value, 1)
+        return Definition(update.target, min(value, top / bottom, key=letters))
 
     def assignment(self, update: Formula) -> Equation:
         return Equation(sides=(update.target, self._solution(update).value), relations="←", axes=axes_of(update))
@@ -131,14 +185,42 @@ class Updates:
         """Returns a derivative as a sum over the rows where that is the shorter way, and else in the statistics."""
         is_whole = not (self.given(system) or system.on_rows or isinstance(system, Ascent))
         on_rows = self.q.slope(entry) if self.q and is_whole else None
-        return forms.data_first(self.sums.written_out(forms.legible(in_sums))) if on_rows is None else on_rows
+        slope = forms.data_first(self.sums.written_out(forms.legible(in_sums))) if on_rows is None else on_rows
+        return min(map(simplest, (slope, self.sums.with_last_class(slope))), key=letters) if self.q else slope
 
-    def equations(self, system: System, goal: Expr) -> list[Equation]:
-        equations, given = [], self.given(system)
-        for entry, slope in self._slopes(system)[: FIRST_FEW if self.unprinted(system) else None]:
-            zero = [] if self.model.param(entry.array.name).domain.condition else [0]
-            equations.append(equal(Slope(goal, entry), self.slope(system, entry, slope), *zero, given=given))
-        return equations
+    def has_counts(self, system: System) -> bool:
+        """Tells whether the rows enter the system only by sums at nodes that they all share."""
+        return any(self.nodes & free(statistic.ref) for statistic in self.sums.needed_by(self.sums.plain(system.terms)))
+
+    def equations(self, system: System, goal: Expr, *, on_rows: bool = False) -> list[Equation]:
+        given, slopes = self.given(system), {}
+        for entry, in_sums in self._slopes(system)[: FIRST_FEW if self.unprinted(system) else None]:
+            if self.q and self.has_counts(system) and not on_rows:
+                slopes[entry] = simplest(forms.legible(self.sums.plain(in_sums)))
+                continue
+            slope = self.slope(system, entry, in_sums)
+            # What was put in is at its maximum, so that it may as well be held fixed.
+            is_long = given and not system.on_rows and letters(slope) > LONG_SLOPE
+            slopes[entry] = self.q.slope(entry) or slope if self.q and is_long else slope
+        where = self._shorthands_for(list(slopes.values())) if self.q else ()
+        names = {-short.value: -short.ref for short in where} | {short.value: short.ref for short in where}
+        return [
+            equal(Slope(goal, entry), slope.xreplace(names), *self._zero(entry), given=given, where=where)
+            for entry, slope in slopes.items()
+        ]
+
+    def _zero(self, entry: Ref) -> list[int]:
+        return [] if self.model.param(entry.array.name).domain.condition else [0]
+
+    def _shorthands_for(self, slopes: list[Expr]) -> tuple[Definition, ...]:
+        """Names each probability, and each long argument of a function, that the slopes would repeat."""
+        counts = Counter(part for slope in slopes for part in _nameable(slope) if arrays(part, "param"))
+        named = [part for part, n in counts.items() if (n - 1) * letters(part) >= SAVING[isinstance(part, Logistic)]]
+        named = [part for part in named if not any(other != part and other.has(part) for other in named)]
+        for part in (part for part in named if part not in self.shorthands):
+            look = Look("P" if isinstance(part, Logistic) else "ζ")
+            self.shorthands[part] = self.names.define("#shorthand", look, part)
+        return tuple(self.shorthands[part] for part in named)
 
     def unprinted(self, system: System) -> list[Ref]:
         entries = [entry for entry, _ in self._slopes(system)]

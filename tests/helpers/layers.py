@@ -87,11 +87,16 @@ class Layers(Oracle):
         return special.logsumexp(list(map(given, cases)))
 
     def log_joints(self, rows, latents):
-        """For each case of the latents [case, ..., unit]. The table is laid out once for each, end to end."""
+        """For each case of the latents [case, ..., unit]."""
+        weighted = [v for v in self.model.observed if v.unit == ROW]
+        lines = (logs * (rows.weight if v in weighted else 1) for v, logs in self.lines(rows, latents))
+        return sum(logs.sum(-1).reshape(-1, logs.shape[-2]).sum(0) for logs in lines)
+
+    def lines(self, rows, latents):
+        """Yields each variable's log-densities [any column, case, unit]. The table is laid out once for each case."""
         model, count = self.model, max(map(len, latents.values()), default=1)
         values = self.named({name: np.tile(column, count) for name, column in rows.cells.items()})
         values |= {v.array: np.concatenate(list(cases), -1) for v, cases in latents.items()}
-        total, weighted = np.zeros(count), [v for v in model.observed if v.unit == ROW]
         for variable in (v for v in model.variables if v.law):
             leaders = np.arange(len(rows)) if variable.unit == ROW else rows.per(variable.group).starts
             at = {ROW: (leaders + len(rows) * np.arange(count)[:, None]).ravel() + 1}
@@ -103,9 +108,8 @@ class Layers(Oracle):
             parts = [(cells, at)]
             if variable.independent:
                 parts = [(line, at | {variable.axis: np.full(len(steps), d)}) for d, line in enumerate(cells, 1)]
-            logs = sum(self.line(variable, x, values, places, steps) for x, places in parts)
-            total += (logs.reshape(count, -1) * (rows.weight if variable in weighted else 1)).sum(1)
-        return total
+            logs = np.array([self.line(variable, x, values, places, steps).reshape(count, -1) for x, places in parts])
+            yield variable, logs if variable.independent else logs[0]
 
     def line(self, variable, x, values, at, steps):
         law = variable.law

@@ -5,6 +5,7 @@ algorithm against the compiled module, and implied moments against simulated row
 """
 
 import math
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -12,9 +13,10 @@ import sympy
 
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import arrays, free, refs, rename, walk
-from emdsl.algebra.nodes import Inverse
-from emdsl.algebra.symbols import ROW, Array, Index, Ref
-from emdsl.derive.definitions import Definition
+from emdsl.algebra.nodes import Delta, Inverse, Over
+from emdsl.algebra.plates import STEP, is_place
+from emdsl.algebra.symbols import ROW, Array, Index, Ref, lag_of
+from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.elimination.normal.states import SMOOTHED
 from emdsl.derive.elimination.operations import Kalman
 from emdsl.derive.implied import implied
@@ -31,8 +33,11 @@ from emdsl.typeset.blocks import Box, Display
 from emdsl.typeset.formats.text import written
 from emdsl.typeset.forms import exp_of
 from emdsl.typeset.formulas import phrases as p
+from helpers.layered_truths import LayeredTruths
 from helpers.truths import COARSE, TooLarge, Truths, toy_sides
 from helpers.world import World
+
+WIDE = 1e5  # the variance that stands for a flat start
 
 
 class Proofreader(Truths):
@@ -61,12 +66,15 @@ class Proofreader(Truths):
             raise
 
     def check(self, equation):
+        equation = without_shorthands(equation)
         self.calculator.define(*equation.computed)
         left, *_, right = equation.sides
         if isinstance(left, p.Density) and refs(left)[0].array.role == "param":
             return self.check_prior(left, right)
         if isinstance(left, p.Density) and self.world.missing:
             return None  # it is the same line as without gaps, and is read there
+        if isinstance(left, p.Probability) and left.has(p.Latents):  # it is far below any absolute tolerance
+            return self.agree((Log(left), Log(right)), axes_of(right))
         if isinstance(left, p.Mean | p.Covariance):
             return self.check_implied(equation)
         if isinstance(left, p.Expect) and (isinstance(left.args[0], Ref) or not isinstance(right, Ref)):
@@ -76,6 +84,9 @@ class Proofreader(Truths):
             self.printed[left] = right
         if equation.relations == "←":
             return self.agree(equation.sides[1:], axes_of(left))
+        if isinstance(left, Ref) and equation.relations == "≈":  # the first and the last node have one neighbour
+            weights, widths = (self.value(side, left.indices)[1:-1] for side in equation.sides)
+            return same(weights, widths, 2e-2)
         if isinstance(left, Ref) and left.array not in self.values:
             self.calculator.assign(left, self.value(right, left.indices))
         elif isinstance(right, p.Ratio) and not right.has(p.Probability):  # it had the oracle's value, and gets its own
@@ -267,7 +278,9 @@ class Proofreader(Truths):
             self.counts["evaluated"] += 1
 
     def box_line(self, calculator, equation, point, new, stated):
-        left, right = equation.sides[:2]
+        left, right = without_shorthands(equation).sides[:2]
+        if left in (short.ref for short in self.writer.updates.shorthands.values()):
+            return  # it has been put into the equations that use it
         if isinstance(left, p.Slope):
             entry = left.args[1]
             (system,) = (
@@ -358,37 +371,92 @@ class Proofreader(Truths):
         ).all(), (printed, terms.mean(-1))
 
 
-class Rerunner(Proofreader):
-    """A reader for layered models, which the oracle cannot take line by line. It works the E-step as the lesson
-    states it, and then the box. Both are held to the compiled module, as that is to `layers.py`.
+class Rerunner(LayeredTruths, Proofreader):
+    """A reader for layered models. Their recursions and sparse systems cannot be read line by line, so it first works
+    the whole E-step as the lesson states it. Then it reads every line, against `layers.py`.
     """
 
     rounding = 1e-4  # the textbook's filter loses digits under a wide start
 
-    def grid_size(self):
-        return None, False
-
     def read(self):
-        world = self.world
-        self.enter(world.params, {})
+        world, place = self.world, (self.params, self.hidden)
+        self.enter(world.params, self.hidden)
         same(self.calculator.e_step(), world.problem.at(world.params).loglik, 1e-8)
-        for box in (block for blocks in self.sections.values() for block in blocks if isinstance(block, Box)):
-            self.box([line for line in box.blocks if isinstance(line, Display) and line.equation])
+        self.wide, limits = {}, dict(self.values)
         is_open = world.problem.latents(world.params, world.rows).leaves_flat_values_open  # so no limit is claimed
         for step, recursions in self.calculator.posteriors.spelt.items():
-            if isinstance(step, Kalman) and step.flat.value != 0 and not is_open:
-                self.check_limit(step, recursions)
-        return self.counts
+            if isinstance(step, Kalman) and step.flat.value != 0:
+                self.check_limit(step, recursions, is_open)
+                self.wide |= {line.ref.array: self.values[line.ref.array] for line in recursions.definitions}
+        self.values |= limits
+        self.enter(*place)
+        return super().read()
 
-    def check_limit(self, step, recursions):
+    def agree(self, sides, axes, tolerance=1e-8):
+        """A density that looks back is stated for the rows that can, and a start for those that cannot."""
+        if isinstance(sides[0], p.Density) and ROW in axes:
+            given = sides[0].args[1]
+            earlier = [self.value(ref, axes_of(ref)) for ref in refs(given) if lag_of(ref)]
+            steps, reach = self.values[STEP.array], max(map(lag_of, refs(given)), default=0)
+            is_stated = (steps > reach) & ~np.isnan(sum(table.reshape(-1, len(steps)).sum(0) for table in earlier))
+            for place in filter(is_place, given):
+                is_stated &= self.value(place, [ROW]) > 0
+            sides = (sides[0] * self.stored(np.where(is_stated, 1, np.nan), [ROW]), *sides[1:])
+        return super().agree(sides, axes, tolerance)
+
+    def check_marginal(self, formula):
+        """Each variable has one factor, and each latent stands only inside its own sum or integral."""
+        hidden = {variable.name for variable in self.derivation.joint.hidden if not variable.censoring}
+        factors = []
+
+        def visit(node, inside):
+            if isinstance(node, p.Density):
+                factors.append(refs(node.args[0])[0].array.name)
+                fixed = {refs(part)[0].array.name for part in node.atoms(Delta) if free(part.args[1]) <= inside}
+                assert {ref.array.name for ref in refs(node)} & hidden <= inside | fixed, node
+            elif isinstance(node, p.Summed):
+                visit(node.args[0], inside | {refs(node.args[1])[0].array.name})
+            else:
+                assert not (isinstance(node, Log) and inside & hidden), "the log must stand outside"
+                for part in node.args:
+                    visit(part, inside | set(node.bound) if isinstance(node, Over) else inside)
+
+        visit(formula, set())
+        assert sorted(factors) == sorted(variable.name for variable in self.model.variables if variable.law)
+
+    @contextmanager
+    def at_a_wide_start(self, values, equation):
+        """The recursions for a flat start are stated at a large variance, and all other lines in the limit."""
+        left = equation.sides[0]
+        wide = self.wide if isinstance(left, Ref) and left.array in self.wide else {}
+        limits = {array: self.values[array] for array in wide}
+        for table in (values, self.values):
+            table |= wide | {WIDTH.array: np.array(WIDE)}
+        yield
+        for table in (values, self.values):
+            table |= limits
+
+    def check(self, equation):
+        with self.at_a_wide_start(self.values, equation):
+            return super().check(equation)
+
+    def box_line(self, calculator, equation, *more):
+        with self.at_a_wide_start(calculator.values, equation):
+            return super().box_line(calculator, equation, *more)
+
+    def check_limit(self, step, recursions, is_open):
         """The recursions for a flat start, at a large variance, come near what the module has in the limit."""
         names = [name for name in step.results if name in (*SMOOTHED, "evidence", "volume")]
         limits = [self.values[step.results[name].array] for name in names]
-        self.values[WIDTH.array] = np.array(1e5)
+        self.values[WIDTH.array] = np.array(WIDE)
         self.calculator.define(*recursions.definitions)
-        for name, limit in zip(names, limits):
+        for name, limit in () if is_open else zip(names, limits):
             wide, over = self.values[step.results[name].array], () if name in SMOOTHED else -1
             np.testing.assert_allclose(wide.sum(over), limit.sum(over), 1e-2, 1e-2, err_msg=name)
+
+
+def without_shorthands(equation):
+    return replace(equation, sides=tuple(inlined(side, *equation.where) for side in equation.sides))
 
 
 def slices(entry):

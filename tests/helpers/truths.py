@@ -14,9 +14,9 @@ from scipy import special
 from emdsl.algebra.evaluate import tabulate
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import free, rebuild, refs, rename, walk
-from emdsl.algebra.nodes import Delta, Over, Rows
+from emdsl.algebra.nodes import Delta, Groups, Over, Rows
 from emdsl.algebra.plates import FIRST
-from emdsl.algebra.symbols import ROW, Array
+from emdsl.algebra.symbols import ROW, Array, Index
 from emdsl.derive.truncation import hidden_sums
 from emdsl.teach.lessons.lesson import core_sections
 from emdsl.teach.lessons.numbers.calculator import Calculator, axes_of
@@ -195,10 +195,21 @@ class Truths:
                 return self.probability(*expr.args)
             case p.Expect():
                 return self.probability(sympy.Mul.make_args(expr.args[0]), [p.Observed()])
+            case p.Tail():
+                return self.tail(*expr.args)
             case p.Product():
                 logs = Log(self.resolved(expr.body))
-                return sympy.exp(Rows(logs, *expr.args[2:]) if expr.args[1] == ROW else Over(logs, expr.args[1]))
+                if expr.args[1] == ROW:
+                    return sympy.exp(Rows(logs, *expr.args[2:]))
+                return sympy.exp((Groups if expr.args[2:] else Over)(logs, *expr.args[1:]))
         return rebuild(expr, map(self.resolved, expr.args))
+
+    def tail(self, body, limit, side):
+        """Integrates over 30 standard units from the limit, which need lie no further out than 15."""
+        axes, (points, weights) = axes_of(limit), special.roots_legendre(200)
+        start, node = self.stored(self.value(side * limit, axes).clip(-15), axes), Index("#node", 200)
+        score = side * (start + 15 * (self.stored(points, [node]) + 1))
+        return Over(15 * self.stored(weights, [node]) * body.xreplace({p.SCORE: score}), node)
 
     def loglik(self, params):
         if self.points:

@@ -16,9 +16,12 @@ from recovery import simulate
 
 from emdsl.algebra.indices import refs
 from emdsl.derive import hazards
+from emdsl.derive.elimination.normal import blocks as normal_blocks
+from emdsl.derive.elimination.remarks import LogPosterior
 from emdsl.errors import width
 from emdsl.teach.lessons import posteriors, recursions
 from emdsl.teach.lessons.exercises import without_questions
+from emdsl.teach.lessons.sections import likelihood
 from emdsl.typeset import updates
 from emdsl.typeset.blocks import Display
 from emdsl.typeset.formats.text import as_text, written
@@ -73,7 +76,7 @@ def test_every_equation_holds_where_it_is_easy_to_slip(name):
 
 
 @pytest.mark.parametrize("name", standing(LAYERED))
-def test_the_steps_of_a_layered_lesson_do_what_the_module_does(name):
+def test_every_equation_holds_in_a_layered_model(name):
     proofread(world_for(LAYERED[name], gaps=len(name) % 2))
 
 
@@ -105,6 +108,22 @@ def test_the_rerunner_finds_a_smoother_that_looks_the_wrong_way(monkeypatch):
     monkeypatch.setattr(recursions, "_at", lambda by, expr: at(-1, expr))
     with pytest.raises(AssertionError):
         Rerunner(world_for(EVERY_MODEL["noisy_autoregression"])).read()
+
+
+def test_the_rerunner_finds_a_likelihood_that_lacks_an_integral(monkeypatch):
+    monkeypatch.setattr(likelihood, "Integrated", lambda body, latent: body)
+    with pytest.raises(AssertionError) as failure:
+        Rerunner(world_for(EVERY_MODEL["crossed_intercepts"])).read()
+    assert failure.value.__notes__[0].startswith("ℓ(θ) =")
+
+
+def test_the_rerunner_finds_a_wrong_posterior_that_no_later_line_uses(monkeypatch):
+    monkeypatch.setattr(
+        normal_blocks, "LogPosterior", lambda hidden, terms, scale: LogPosterior(hidden, 1.1 * terms, scale)
+    )
+    with pytest.raises(AssertionError) as failure:
+        Rerunner(world_for(EVERY_MODEL["nested_intercepts"])).read()
+    assert failure.value.__notes__[0].startswith("log p(w_h |")
 
 
 def test_the_proofreader_finds_a_wrong_weight(monkeypatch):

@@ -157,10 +157,40 @@ def test_a_lesson_claims_only_what_the_derivation_knows():
         ("multivariate_normal", "V_{n,mis,mis} = Σ_{mis,mis} − Σ_{mis,obs} Σ_{obs,obs}⁻¹ Σ_{obs,mis}"),
         ("normal_hmm", "A_jk ← N_jk / (∑_k′ N_jk′)"),
         ("abo", "/(2 N)"),
+        ("gaussian_mixture", "(2 π)^(−D/2)"),
+        ("inverse_gaussian", "m_k ← ∑_n r_nk x_n / N_k ("),
+        ("two_parameter_logistic", "T_ld = ∑_n ρ_nl x_nd"),
+        ("two_parameter_logistic", "∂Q/∂b_d = ∑_l (T_ld − N_l P_ld) = 0"),
+        ("logistic_mixed", "ρ_gm (y_n − B_nm) = 0"),
+        ("local_level", "K_n = P_n/S_n"),
+        ("local_level", "− 2 C_n] / (N − 1)"),
+        ("crossed_intercepts", "m_g^u Λ_g^u + ∑_{n∈g} m_h^w Λ_n^uw = η_g^u"),
+        ("nested_intercepts", "w\u0302_h = w\u0304_h + K_h u\u0302_g"),
+        ("tobit", "if y_n > L, else Φ((L − a − bᵀ x_n)/σ)"),
+        ("censored_normal_cases", "r_n1 belongs to the value 0"),
     ],
 )
 def test_formulas_have_a_textbooks_shape(name, line):
     assert line in told(EVERY_MODEL[name])
+
+
+def test_an_approximation_is_marked_as_one_and_promises_nothing():
+    lesson, box = (told(EVERY_MODEL["crossed_logistic"], brief=is_brief) for is_brief in (False, True))
+    assert "ℓ(θ^old) ≈" in lesson and "E[u_g²] ≈" in lesson and "corrects" in lesson
+    assert not re.search(r"likelihood (cannot|does not) fall|from falling|stops rising", lesson)
+    assert "Find the mode" in box and "η_g^u =" in box
+
+
+@pytest.mark.parametrize("name", ["local_level", "stochastic_volatility"])
+def test_the_box_has_no_line_that_only_names_a_number(name):
+    assert not re.search(r"│ +\S+ = [01] +│", str(bundled(name).derive(brief=True)))
+
+
+def test_the_students_sheet_is_the_problem_sheet_up_to_its_answers(cli):
+    sheet = cli("derive", "coins", "--exercises", "--no-answers").stdout
+    whole = str(bundled("coins").derive(exercises=True))
+    assert whole.startswith(sheet.rstrip()) and whole[len(sheet.rstrip()) :].split()[0] == "Answers"
+    assert "exercises" in cli("derive", "coins", "--no-answers", status=2).stderr
 
 
 MIXED = "param pi[2] : simplex\nparam mu[2] : real\nlatent z ~ Categorical(pi)\n"

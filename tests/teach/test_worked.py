@@ -132,6 +132,22 @@ def test_rows_that_are_passed_over_are_owned_up_to():
 def test_rows_are_added_until_they_settle_the_slopes_or_it_is_said_that_they_cannot():
     rng, model = np.random.default_rng(0), emdsl.load("robust_regression")
     table = {"y": rng.normal(size=200), "x1": rng.normal(size=200), "x2": 1.0 * (np.arange(200) % 10 == 9)}
-    assert "first 12 rows" in " ".join(str(model.derive(data=table)).split())
+    for x2 in (table["x2"], 1.0 * (np.arange(200) > 100)):
+        given = next(block for block in worked_part(model.derive(data=table | {"x2": x2})) if isinstance(block, Table))
+        assert len(given.rows) <= 12 and {written(row[-2]) for row in given.rows} == {"0", "1"}
     with pytest.raises(emdsl.Error, match="no inverse"):
-        model.derive(data=table | {"x2": 1.0 * (np.arange(200) > 100)})
+        model.derive(data=table | {"x2": np.zeros(200)})
+
+
+def test_rows_are_taken_on_which_the_m_step_has_a_maximum():
+    """The table is sorted, so that its first rows all fail the first item."""
+    lesson = bundled("two_parameter_logistic").derive(data=DATA / "lsat7.csv", weights="freq")
+    given = next(block for block in worked_part(lesson) if isinstance(block, Table))
+    answers = np.array([[float(written(cell)) for cell in row[-5:]] for row in given.rows])
+    assert np.ptp(answers, axis=0).all() and re.search(r"N₁₆ = .* = [\d.]+", " ".join(str(lesson).split()))
+
+
+def test_a_table_that_is_sorted_by_class_has_a_worked_iteration():
+    x = np.r_[np.zeros(40), np.random.default_rng(0).normal([[3], [9]], 1, (2, 60)).ravel()].round(1)
+    lesson = bundled("normal_mixture").derive(data=x, init={"pi": [0.5, 0.5], "mu": [1, 8], "sigma": [2, 2]})
+    assert "a sample of 8 rows" in str(lesson)

@@ -134,7 +134,8 @@ def _with_consts(names: list[str], consts: dict[str, str]) -> "list[emdsl.Model]
 @click.option("--brief", is_flag=True, help="Only the algorithm.")
 @click.option("--why", is_flag=True, help="Add the proof, by Jensen's inequality, that the likelihood cannot fall.")
 @click.option("--exercises", is_flag=True, help="A problem sheet, with the answers at the end.")
-@options.data("Add one iteration, worked with numbers on its first rows.")
+@click.option("--no-answers", "answers", flag_value=False, default=True, help="With --exercises: the students' sheet.")
+@options.data("Add one iteration, worked with numbers on a few of its rows.")
 @options.together(options.consts, options.missing, options.output("the lesson"))
 @options.together(
     options.binding, options.init("in the worked iteration (default: round numbers)"), options.seed, options.reading

@@ -21,7 +21,7 @@ from emdsl.derive.definitions import Names, collect
 from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.normal.stacks import Covariance, Normal, Stack
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden
-from emdsl.derive.elimination.remarks import Equation, Line, remark
+from emdsl.derive.elimination.remarks import Equation, Line, TailIntegrals, remark
 from emdsl.derive.joint import Term, TrueValue, When
 from emdsl.language.laws import Window, larger
 from emdsl.language.model.ir import Model
@@ -84,7 +84,7 @@ class _Working:
     def normal(self, windows: Iterable[Window]) -> Iterator[Moments]:
         deviation = self.read_off(lambda first, second: 1 / sympy.sqrt(-second))
         centre = self.read_off(lambda first, second: -first / second)
-        sentence = "The log-density is quadratic in {}, so that is normal, with the deviation {} and the mean"
+        sentence = "The log-density is quadratic in {}. So it is normal, with the standard deviation {} and the mean"
         if centre.is_Atom:
             self.lines.append(remark(sentence + " {}.", self.statistic, deviation, centre))
         else:
@@ -94,16 +94,18 @@ class _Working:
         for window in windows:
             for word, letter, end in (("from", "α", window.low), ("to", "β", window.high)):
                 if end not in scores:
-                    score, opening = (self.scaled(end) - centre) / deviation, "Its moments within limits are known."
+                    score, opening = (self.scaled(end) - centre) / deviation, "We need its moments within limits."
                     sentence = f"{opening if len(scores) == 2 else ''} In standard units, the limit {{}} is".strip()
                     self.lines.append(remark(sentence + " {}." * (-score).is_Atom, end, *[score] * (-score).is_Atom))
                     scores[end] = score if (-score).is_Atom else self.named(word, Look(letter), score)
         ends = [(scores[window.low], scores[window.high]) for window in windows]
-        if any(sympy.oo in (-a, b) for a, b in ends):
-            self.lines.append(remark("A cut at one limit moves the mean by the inverse Mills ratio:"))
         for a, b in ends:
             if sympy.oo in (-a, b):
                 side, end = (1, a) if b == sympy.oo else (-1, b)
+                self.lines.append(TailIntegrals(end, side))
+                self.lines.append(
+                    remark("We divide both by the probability of the tail, and use the inverse Mills ratio")
+                )
                 mills = self.named("mills", Look("λ"), sympy.exp(LogMills(-side * end)))
                 yield centre + side * deviation * mills, deviation**2 * (1 + side * end * mills - mills**2)
             else:
@@ -112,8 +114,8 @@ class _Working:
     def exponential(self, windows: Iterable[Window]) -> Iterator[Moments]:
         rate = self.read_off(lambda first, second: -first)
         sentence = (
-            "The log-density is linear in {}, so that is exponential, with the rate {}. "
-            "It has no memory: what remains above any limit has the same law again."
+            "The log-density is linear in {}, so the distribution is exponential, with the rate {}. "
+            "It has no memory: what remains above any limit has the same distribution again."
         )
         self.lines.append(remark(sentence, self.statistic, rate))
         assert self.unknown.variable.law
@@ -160,6 +162,8 @@ class Censored(Elimination):
     def lesson(self, is_last: bool) -> Iterator[Line]:
         (unknown,) = self.means
         seen = "Where it was seen, {} is known. Elsewhere its posterior" if unknown.variable.censoring else ""
-        rest = "is its own distribution, cut down to the values that agree with the record."
+        rest = "is its own distribution, truncated to the values that agree with the record."
         yield remark(f"{seen or 'The posterior of {}'} {rest}", unknown.entry)
+        if any(index.kind == "class" for index in free(self.means[unknown])):
+            yield remark("We write E for a posterior mean. A subscript on E is the number of the class that is given.")
         yield from self.lines

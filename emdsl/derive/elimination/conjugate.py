@@ -123,7 +123,7 @@ class Conjugate(Elimination):
         terms = Add(*(coefficient * statistic for statistic, coefficient in self.coefficients.items()))
         keywords = solution.keywords or [""] * len(solution.parameters)
         yield Distances(tuple(parameter.value for parameter in solution.parameters))
-        yield remark("Collect the terms of the log joint that hold {}. The rest is constant in it:", hidden)
+        yield remark("Collect the terms of the log joint that contain {}. The other terms do not depend on it:", hidden)
         yield LogPosterior(hidden, Over(terms, unknown.axis) if unknown.axis else terms)
         yield remark(
             f"This is linear in {{}}, as the log of a {self.family.name} density is. "

@@ -10,7 +10,7 @@ from dataclasses import replace
 from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import contract, degree
-from emdsl.algebra.indices import arrays, holds, refs, total
+from emdsl.algebra.indices import arrays, holds, refs, rename, total
 from emdsl.algebra.symbols import Index, Look, Ref
 from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.draws import Draws
@@ -18,7 +18,7 @@ from emdsl.derive.elimination.enumeration import left_by, normalised
 from emdsl.derive.elimination.nodes import Nodes
 from emdsl.derive.elimination.normal.stacks import Covariance, Normal, Stack
 from emdsl.derive.elimination.protocol import SQUARED, WITHIN, Elimination, Expectand, Hidden, terms_with
-from emdsl.derive.elimination.remarks import Equation, Line, Weighed, listed, remark
+from emdsl.derive.elimination.remarks import Claim, Equation, Line, Weighed, listed, remark
 from emdsl.derive.joint import Term, unless_fixed
 from emdsl.language.model.ir import Model
 
@@ -88,17 +88,25 @@ class Quadrature(Elimination):
                 hidden,
             )
         where = (
-            "They are evenly spaced across the prior, and all rows share them (Bock and Aitkin)."
+            "The nodes cover the prior, and all rows share them. Each weight is the width that its node stands for."
             if nodes.is_shared
-            else "They are centred and scaled for each posterior, so that few are needed (adaptive quadrature)."
+            else "The nodes are those of a Gauss–Hermite rule, centred and scaled for each posterior (adaptive "
+            "quadrature). Each weight is that rule's weight times the scale, divided by the rule's normal curve at the "
+            "node. A posterior that is far from normal gets a finer grid instead."
         )
         yield remark(
-            "So an integral over it is taken as a sum: of the integrand at the nodes {}, numbered by {}, each times a "
-            f"weight {{}}. {where} Nodes are added until the sum is as good as the integral. "
-            "The latent is then in effect a class with these values, and Bayes' rule gives each its posterior weight:",
+            "So we approximate an integral over it by a sum. We take the integrand at the nodes {}, numbered by {}, "
+            f"and multiply each value by a weight {{}}. {where}",
             listed(*nodes.values, at=nodes.values.values()),
             nodes.index,
-            replace(nodes.log_weight.array, low=0, look=Look("ω"))[nodes.log_weight.indices],
+            weight := replace(nodes.log_weight.array, low=0, look=Look("ω"))[nodes.log_weight.indices],
+        )
+        for at in (at for unknown, at in nodes.values.items() if nodes.is_shared and unknown.is_real):
+            after, before = (rename(at, {nodes.index: nodes.index + step}) for step in (1, -1))
+            yield Claim((weight, (after - before) / 2), "≈")
+        yield remark(
+            "Nodes are added until the sum is as good as the integral. The latent is then like a class with these "
+            "values, whose prior probabilities are the weights times the density. Bayes' rule gives their posterior:"
         )
         yield Weighed(self.bayes)
         if nodes.has_cells:

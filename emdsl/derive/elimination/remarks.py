@@ -41,6 +41,23 @@ class Equation:
 
 
 @dataclass(frozen=True)
+class Claim:
+    """An equation that defines nothing."""
+
+    sides: tuple[Expr, ...]
+    relation: str = "="
+    axes: tuple[Index, ...] = ()
+
+
+@dataclass(frozen=True)
+class TailIntegrals:
+    """The first two moments of a standard normal above a limit, or below it if the side is -1."""
+
+    limit: Expr
+    side: int
+
+
+@dataclass(frozen=True)
 class LogPosterior:
     """log p(hidden | data) = scale * terms + const."""
 
@@ -79,11 +96,12 @@ class Weighed:
     step: Normalise
 
 
-Line = Remark | Weighed | Equation | LogPosterior | MissingCells | Distances | Normalise | ForwardBackward | Kalman
+Formulas = Weighed | Equation | Claim | TailIntegrals | LogPosterior | MissingCells | Distances
+Line = Remark | Formulas | Normalise | ForwardBackward | Kalman
 
 
 READING_OFF = Remark(
-    "Minus the second derivative is its precision, and the first derivative at zero is the precision times its mean:"
+    "Its precision is minus the second derivative. The first derivative at zero is the precision times the mean:"
 )
 
 

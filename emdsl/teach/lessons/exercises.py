@@ -3,7 +3,7 @@
 from emdsl.typeset.blocks import Block, Heading, NewPage, Paragraph, Question
 
 
-def problem_sheet(lesson: list[Block]) -> list[Block]:
+def problem_sheet(lesson: list[Block], with_answers: bool) -> list[Block]:
     first = next(at for at, block in enumerate(lesson) if isinstance(block, Question))
     questions: list[Block] = []
     answers: list[Block] = []
@@ -19,8 +19,8 @@ def problem_sheet(lesson: list[Block]) -> list[Block]:
             lead = None
         else:
             (answers if lead is None else lead).append(block)
-    model = [Heading(("The model",)), *lesson[1:first]]
-    return [*model, Heading(("Questions",)), *questions, NewPage(), Heading(("Answers",)), *answers]
+    sheet = [Heading(("The model",)), *lesson[1:first], Heading(("Questions",)), *questions]
+    return [*sheet, NewPage(), Heading(("Answers",)), *answers] if with_answers else sheet
 
 
 def without_questions(lesson: list[Block]) -> list[Block]:

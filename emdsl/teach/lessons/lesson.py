@@ -42,6 +42,7 @@ def lesson(
     brief: bool = False,
     why: bool = False,
     exercises: bool = False,
+    answers: bool = True,
     example: Example | None = None,
 ) -> list[Block]:
     writer = Writer(derivation)
@@ -50,14 +51,15 @@ def lesson(
     sections[WORKED] = list(worked(writer, example)) if example else []
     sections["What the model implies"] = [] if brief else list(implications(writer))
     sections["What can go wrong"] = [] if brief else list(pitfalls(writer))
-    sections[f"Why the {writer.objective} cannot fall"] = list(jensen(writer)) if why else []
+    proof = f"Why the {writer.objective} cannot fall" + ("" if writer.is_monotone else " under an exact E-step")
+    sections[proof] = list(jensen(writer)) if why else []
     if brief:
         blocks = _brief(sections, box(writer), why)
     else:
         blocks = []
         for number, name in enumerate((name for name in sections if sections[name]), 1):
             blocks += [Heading((f"{number}. {name}",)), *sections[name]]
-    return [title, *glossed(writer, problem_sheet(blocks) if exercises else without_questions(blocks))]
+    return [title, *glossed(writer, problem_sheet(blocks, answers) if exercises else without_questions(blocks))]
 
 
 def _brief(sections: Sections, algorithm: Box, why: bool) -> list[Block]:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra import nodes
-from emdsl.algebra.functions import Log
+from emdsl.algebra.functions import Log, Logistic
 from emdsl.algebra.indices import free, holds, rename, rewrite, rows, total, walk
 from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.elimination.normal.states import SMOOTHED
+from emdsl.derive.elimination.normal.states import SMOOTHED, States
 from emdsl.derive.elimination.operations import (
     Factorise,
     ForwardBackward,
@@ -28,6 +28,8 @@ from emdsl.teach.lessons.recursions import Recursions, recursions
 from emdsl.typeset import forms
 from emdsl.typeset.formulas.phrases import LAST, Either, Exponential, Factors, Ratio, Shape
 from emdsl.typeset.gaps import Gaps, by_row
+from emdsl.typeset.means import InnerMeans
+from emdsl.typeset.simplest import simplest
 
 SHORT = 34  # parts of a formula into which a shorthand has been put back
 
@@ -93,10 +95,12 @@ class Posteriors:
         self.gaps: dict[MissingCells, Gaps] = {}
         self.spelt: dict[Normalise | ForwardBackward | Kalman, Step] = {}
         self.steps = [step for elimination in posterior.steps for step in self._steps_of(elimination)]
-        self.steps += map(self.definition, posterior.joints.values())
+        self.inner = InnerMeans(posterior)
+        self.steps += map(self.definition, (*self.inner.by_rest.values(), *posterior.joints.values()))
         shorthands = [shorthand for step in posterior.steps for shorthand in step.shorthands]
         self.shorthands = list(map(self.definition, shorthands))
-        self.loglik = Definition(posterior.loglik.ref, self.plain(inlined(posterior.loglik.value, *shorthands)))
+        loglik = self.inner.named(inlined(posterior.loglik.value, *shorthands))
+        self.loglik = Definition(posterior.loglik.ref, forms.under_one_mask(self.plain(loglik)))
 
     @property
     def total_loglik(self) -> Expr:
@@ -107,7 +111,8 @@ class Posteriors:
         expr = expr.xreplace({form: definition.ref for form, definition in self.distances.items()})
         for gaps in self.gaps.values():
             expr = gaps.plain(expr)
-        return forms.data_first(forms.sifted(forms.unlogged(expr)))
+        expr = forms.data_first(forms.sifted(forms.unlogged(expr)))
+        return simplest(expr) if expr.has(Logistic) else expr
 
     def definition(self, definition: Definition) -> Definition:
         if definition.ref.array.look and definition.ref.array.look.is_log:
@@ -146,8 +151,9 @@ class Posteriors:
                 self.spelt[operation] = step
                 yield step
             elif isinstance(operation, Kalman):
+                assert isinstance(elimination, States)
                 given = tuple(map(self.definition, operation.inputs))
-                self.spelt[operation] = recursions(operation, given)
+                self.spelt[operation] = recursions(operation, given, elimination.observation)
                 yield self.spelt[operation] if operation.flat.value == 0 else Solution(operation, given)
             elif isinstance(operation, Factorise | Substitute):
                 yield Solution(operation, tuple(map(self.definition, definitions_in(operation))))

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from sympy import Expr, S, pi
 
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import all_indices, rename, total
-from emdsl.algebra.nodes import Delta, Inverse, LogDet
+from emdsl.algebra.indices import all_indices, free, rename, total
+from emdsl.algebra.length import length
+from emdsl.algebra.nodes import Delta, Inverse, LogDet, Masked
 from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import ROW, Array, Look, Ref
-from emdsl.derive.definitions import Definition
+from emdsl.derive.definitions import Definition, Names, inlined
+from emdsl.derive.elimination.normal.states import Observation
 from emdsl.derive.elimination.operations import Kalman
 from emdsl.typeset.formulas.phrases import LAST, Either, Terms
 
-WIDTH = Array("#width", "const", 0, look=Look("κ"))[()]  # the variance of which a flat law is the limit
+WIDTH = Array("#width", "const", 0, look=Look("κ"))[()]  # the variance of which a flat distribution is the limit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,13 +27,15 @@ class Recursions:
     predict: tuple[Definition, ...]
     update: tuple[Definition, ...]
     smooth: tuple[Definition, ...]
+    gain: tuple[Definition, ...] = ()
     evidence: tuple[Definition, ...] = ()
     cross: tuple[Definition, ...] = ()
     multipliers: tuple[Definition, ...] = ()
 
     @property
     def definitions(self) -> tuple[Definition, ...]:
-        return *self.inputs, *self.predict, *self.update, *self.evidence, *self.smooth, *self.cross, *self.multipliers
+        forwards = *self.predict, *self.gain, *self.update, *self.evidence
+        return *self.inputs, *forwards, *self.smooth, *self.cross, *self.multipliers
 
 
 class _Matrices:
@@ -68,17 +72,29 @@ def _at(by: int, expr: Expr) -> Expr:
     return rename(expr, {ROW: ROW + by})
 
 
-def recursions(step: Kalman, inputs: tuple[Definition, ...]) -> Recursions:
+def recursions(step: Kalman, inputs: tuple[Definition, ...], seen: Observation | None) -> Recursions:
     """Returns the recursions in the letters of the elimination of states. A pass for slopes needs only the means."""
     formulas = _Formulas(step)
     stages = formulas.without_inverses() if step.is_singular else formulas.with_inverses()
     stages |= {"predict": formulas.predict(), "evidence": [formulas.evidence()]}
+    plain = [given for given in (*inputs, *(step.like or step).inputs) if _is_plain(given, step)]
     if step.like:
         inputs = tuple(new for new, old, shared in zip(inputs, step.inputs, step.like.inputs) if old != shared)
     wanted = {*step.results.values(), formulas.r, *([] if step.like else formulas.helpers)}
     wanted |= {formulas.u} if step.is_singular else set()
-    kept = {name: tuple(line for line in stage if line.ref in wanted) for name, stage in stages.items()}
+    if seen and not (step.is_singular or step.like):
+        stages["gain"], stages["update"][:2] = formulas.with_gain(seen)
+        wanted |= {line.ref for line in stages["gain"]}
+    kept = {
+        name: tuple(Definition(line.ref, inlined(line.value, *plain)) for line in stage if line.ref in wanted)
+        for name, stage in stages.items()
+    }
     return Recursions(inputs=inputs, **kept)
+
+
+def _is_plain(given: Definition, step: Kalman) -> bool:
+    """Whether an input is as short as its name, as a transition of 1 is."""
+    return given.value == 0 or not step.axes and length(given.value) <= 3 and ROW not in given.ref.indices
 
 
 class _Formulas:
@@ -89,7 +105,7 @@ class _Formulas:
         self.W, self.T, self.c, self.J, self.eta, self.L = (definition.ref for definition in step.inputs[2:8])
         self.flat, self.tied = (part.ref if part.value != 0 else S.Zero for part in (step.flat, step.tied))
         self.u, self.r = self.results.get("pull", _like(self.m, "u")), _like(self.m, "r")
-        self.helpers = [_like(self.C, letter) for letter in "BKN"]
+        self.helpers = [_like(self.C, letter) for letter in "BMN"]
 
     def _result(self, name: str, value: Expr) -> Definition:
         """Defines one of the results. If the E-step has no use for it, the definition is left out later."""
@@ -99,7 +115,10 @@ class _Formulas:
         linalg, step = self.linalg, self.step
         flat, later = linalg.diagonal(self.flat), Terms(linalg.around(self.T, _at(-1, self.F)), self.W)
         wide = WIDTH * (linalg.around(self.L, flat) if step.has_loading else flat)
-        variance = Either(FIRST, step.start_variance.ref, later)
+        start = step.start_variance.ref
+        if step.flat.value.xreplace({FIRST: S.Zero}) == 0:
+            start, wide = Terms(wide if step.axes or wide == 0 else WIDTH, start), S.Zero
+        variance = Either(FIRST, start, later)
         return [
             Definition(self.a, Either(FIRST, step.start.ref, Terms(linalg.times(self.T, _at(-1, self.f)), self.c))),
             Definition(self.P, variance if wide == 0 else Terms(wide, variance)),
@@ -114,6 +133,22 @@ class _Formulas:
         if "volume" in self.results:
             return self._result("volume", volume / 2)
         return self._result("evidence", (volume - total(gap * pull, *axes)) / 2)
+
+    def with_gain(self, seen: Observation) -> tuple[list[Definition], list[Definition]]:
+        """Returns the innovation with its variance and the Kalman gain, and then the update that they give."""
+        linalg, a, P, axes, names = self.linalg, self.a, self.P, self.step.axes, Names()
+        units = [index for index in a.indices if index not in axes]
+        loadings = [names.define("#loading", Look("H"), seen.loading, (*axes[:1], *{ROW} & free(seen.loading)))]
+        H = loadings[0].ref if axes else seen.loading
+        v, spread = (names.define(f"#{letter} of a row", Look(letter), S.Zero, units).ref for letter in "vS")
+        K, projected = _like(a, "K"), linalg.times(P, H)
+        gain = [
+            Definition(v, Masked(seen.is_seen, Terms(seen.value, -total(H * a, *axes[:1])))),
+            Definition(spread, Terms(total(H * projected, *axes[:1]), seen.variance)),
+            Definition(K, Masked(seen.is_seen, projected / spread)),
+        ]
+        left = Terms(P, -spread * K * linalg.transposed(K)) if axes else (1 - K * H) * P
+        return loadings * bool(axes) + gain, [Definition(self.f, Terms(a, K * v)), Definition(self.F, left)]
 
     def with_inverses(self) -> dict[str, list[Definition]]:
         """Returns the filter in precisions, and the smoother of Rauch, Tung and Striebel."""

@@ -40,6 +40,11 @@ class Writer:
         """What cannot fall."""
         return "log posterior" if self.has_priors else "log-likelihood"
 
+    @property
+    def is_monotone(self) -> bool:
+        """Whether no iteration can lower the objective. Under Laplace's approximation Q is no true bound."""
+        return not self.derivation.e_step.laplace
+
     def display(self, equation: Equation, number: int | None = None) -> Display:
         return Display(self.show.equation(equation), number, equation)
 

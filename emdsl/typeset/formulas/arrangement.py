@@ -52,6 +52,12 @@ def reading_order(term: Expr) -> tuple:
     return has_sum, not is_column, not arrays(term, "param", "statistic"), len(refs(term)), len(text), text
 
 
+def minus_signs(expr: Expr) -> tuple[int, int, str]:
+    """Returns a key by which an expression or its negative comes first, whichever is more natural."""
+    negative = [term for term in Add.make_args(expr) if term.as_coeff_Mul()[0] < 0]
+    return len(negative), len(arrays(Add(*negative), "param")), spelling(expr)
+
+
 @remembered
 def place_in_product(factor: Expr) -> tuple:
     """Returns a key that sorts factors: numbers, weights, indicators, parameters, data, brackets, functions, sums."""
@@ -66,6 +72,8 @@ def _place(factor: Expr) -> float:
         look = factor.array.look or Look()
         if look.is_log:
             return 6
+        if factor.array.name.startswith("#shorthand"):  # it stands where its formula would
+            return 4.5
         return 2.5 if look.expects is not None or look.accent else PLACES_BY_ROLE.get(factor.array.role, 3)
     if isinstance(factor, nodes.Rows) and factor.args[0] == 1:
         return 1

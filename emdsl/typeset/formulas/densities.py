@@ -12,7 +12,7 @@ from emdsl.algebra.indices import arrays
 from emdsl.algebra.length import spelling
 from emdsl.algebra.symbols import ROW
 from emdsl.typeset.forms import under_one_mask, under_one_sum
-from emdsl.typeset.formulas.arrangement import is_sum, tight
+from emdsl.typeset.formulas.arrangement import is_sum, side_by_side, tight
 from emdsl.typeset.formulas.functions import is_spelt_as_a_log
 from emdsl.typeset.formulas.phrases import Show
 from emdsl.typeset.formulas.summation import guarded_limit
@@ -124,4 +124,4 @@ def _bare(factors: list[Math]) -> Math:
     """Writes one side of a fraction, where a single factor needs no brackets."""
     if len(factors) == 1 and is_one_bracket(only := factors[0]) and getattr(only[0], "text", "") in "([":
         return only[1:-1]
-    return join(factors, GAP) or ONE
+    return side_by_side(factors) or ONE

@@ -51,7 +51,7 @@ def function(show: Show, expr: Expr) -> Math:
             return applied(word("log"), (Number("1"), Operator("+"), *show(first)))
         case LogMass(spelling=Spelling()) if expr.by:
             by = join([(Name(GREEK.get(name, name), "upright"),) for name in expr.arguments_by], Mark(","))
-            about = "the derivative by the argument or the two arguments of the law that its subscript names"
+            about = "the derivative by the argument or the two arguments of the distribution that its subscript names"
             sign = show.letters.glossed(Name("D", "upright"), about)
             return (Script(sign, by), GAP, *word("log"), GAP, *_spelt(show, expr))
         case Special(spelling=None):
@@ -91,8 +91,8 @@ def _spelt(show: Show, expr: Special) -> Math:
 
 
 def _mass(show: Show, expr: LogMass) -> Math:
-    about = "the probability, under the law that it names, of a value above its first argument and up to its second"
-    sign = show.letters.glossed(Name("Pr", "upright"), f"{about}. The law's own arguments follow")
+    about = "the probability, under the named distribution, of a value above its first argument and up to its second"
+    sign = show.letters.glossed(Name("Pr", "upright"), f"{about}. The distribution's own arguments follow")
     return applied((Script(sign, word(expr.law.name)),), *map(show, expr.args))
 
 

@@ -28,7 +28,6 @@ STAND_INS = {
     "q": "uρ",
     "s": "wφ",
     "λ": "κωζ",
-    "π": "ϖ",
     "Q": "FJ",
     "N": "MC",
     "T": "UHB",
@@ -86,8 +85,11 @@ class Letters:
         self.model, self.users = model, dict[str, Script]()
         for name in model.names:  # mu and μ must not look alike
             script = spelt(name, model.names)
+            is_like_pi = script == Script(Name("π")) and not any(p.shape for p in model.params if p.name == name)
+            script = Script(Name("pi")) if is_like_pi else script  # with no subscript it would pass for the constant
             self.users[name] = Script(Name(name)) if script in self.users.values() else script
         self.taken = {script.base.text for script in self.users.values() if isinstance(script.base, Name)}
+        self.has_pi = "π" in self.taken  # books too let mixing weights share their letter with the constant
         self.ours: dict[str, Name] = {}
         self.derived: dict[Array, Script] = {}
         self.seen: dict[tuple, int] = {}
@@ -98,7 +100,7 @@ class Letters:
         self.reserved = {"k", "j", *(v.axis.name for v in model.variables if v.axis and v.independent)}
         for unit in units:
             self.index(unit)
-        for letter in (*self.counts.values(), "π", "p", *"r" * any(latent.states for latent in model.latents)):
+        for letter in (*self.counts.values(), "p", *"r" * any(latent.states for latent in model.latents)):
             self.symbol(letter)
 
     def symbol(self, letter: str, meaning: str = "") -> Name:

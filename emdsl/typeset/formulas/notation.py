@@ -24,6 +24,7 @@ from emdsl.typeset.forms import (
     is_slot_mask,
     unlogged,
     unshadowed,
+    with_log_probabilities,
     with_number_inside_log,
 )
 from emdsl.typeset.formulas.abridging import Omitted, abridged
@@ -117,7 +118,7 @@ class Notation:
         """Writes an equation with all its sides as vectors or matrices, or else with none."""
         outer = frozenset().union(*map(free, equation.sides))
         sides = [rename(side, self.positions) if ROW in outer else side for side in equation.sides]
-        sides = [unshadowed(side, outer) for side in sides]
+        sides = [unshadowed(with_log_probabilities(side), outer) for side in sides]
         try:
             left, *others = (self(side, *equation.axes) for side in sides)
         except NoMatrix:
@@ -160,7 +161,7 @@ class Notation:
         return related(row, relation, self(place))
 
     def exponential(self, log: Expr) -> Math:
-        return exponential(self, abridged(log))
+        return exponential(self, abridged(with_log_probabilities(log)))
 
     def _list(self, items: Sequence[Expr]) -> Math:
         return bracketed(map(self, items))
@@ -193,7 +194,7 @@ class Notation:
         return tagged(script, ref.array.look.tag) if is_param and ref.array.look else script
 
     def _indicator(self, test: Expr) -> Math:
-        about = "1 if the condition holds, and 0 if not"
+        about = "1 if the condition is true, and 0 if not"
         one = self.letters.glossed(Name("1", "bold"), about, *fenced((Mark("·"),), "[]"))
         return (one, *fenced(self.test(test), "[]"))
 
@@ -230,7 +231,7 @@ class Notation:
         return added(terms)
 
     def _product(self, expr: Expr, row: Axis, column: Axis) -> Math:
-        number, factors = factors_of(expr)
+        number, factors = _gathered(expr if row or column else _unmasked(expr))
         if len(factors) > 1 and not row and all(map(_is_root, factors)):
             root = Radical(self(number**2 * Mul(*(f.base ** (2 * f.exp) for f in factors))))
             return (MINUS, root) if number < 0 else (root,)
@@ -317,9 +318,8 @@ class Notation:
             case Index():
                 return self.letters.index(expr)
             case _ if expr == sympy.pi:
-                about = "the constant 3.14159…, and not the parameter"
-                circle = self.letters.symbol("π")
-                return (circle if circle.text == "π" else self.letters.glossed(circle, about),)
+                about = "the constant 3.14159… where it has no subscript in a density"
+                return (self.letters.glossed(Name("π", "upright"), about * self.letters.has_pi),)
             case _ if expr.is_Atom:
                 return numeral(expr)
             case Pow() if expr.exp == S.Half:
@@ -378,6 +378,16 @@ def _as_expectation(ref: Ref, expects: Expr) -> Expr:
     units = [index for index in ref.indices if _is_unit(index)]
     given = len(places) - len(latent.indices[:-1])
     return Expect(rename(expects, dict(zip(latent.indices, places[given:] + units))), *places[:given])
+
+
+def _unmasked(product: Expr) -> Expr:
+    return product.xreplace({f: Mul(*f.args) for f in Mul.make_args(product) if isinstance(f, nodes.Masked)})
+
+
+def _gathered(product: Expr) -> tuple[Expr, tuple[Expr, ...]]:
+    """Returns a product's number and its factors, with a square for two brackets that differ only in their signs."""
+    number, factors = factors_of(product)
+    return number, Mul.make_args(Mul(*factors)) if len(set(factors)) < len(factors) else factors
 
 
 def _is_root(factor: Expr) -> bool:

@@ -43,6 +43,7 @@ from emdsl.typeset.formulas.symbols import (
 
 Axis = Index | None
 LAST = Array("#last", "data", 0, 1)[ROW]  # whether a row closes its chain
+SCORE = Array("#score", "const", look=Look("u"))[()]  # a value in standard units
 HIDDEN = Index("Z", size_symbol("#values"), "class", "#hidden")  # runs over the joint values of all that is hidden
 
 
@@ -358,6 +359,15 @@ class Summed(Phrase):
 class Integrated(Summed):
     def written(self, show: Show, row: Axis, column: Axis) -> Math:
         return (Big("∫"), GAP, *show(self.args[0]), GAP, *word("d"), *show(self.args[1]))
+
+
+class Tail(Phrase):
+    """Tail(body, limit, side): the integral over `SCORE` above a limit, or below it if the side is -1."""
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        body, limit, side = self.args
+        below = related(show(SCORE), ">" if side > 0 else "<", show(limit))
+        return (Big("∫", below), GAP, *show(body), GAP, *word("d"), *show(SCORE))
 
 
 class Missing(Phrase):

@@ -113,7 +113,7 @@ class Blocks(Gaussian):
         stack, precision, shift, variance = self.stack, self.precision, self.shift, self.variance
         means = self.mean_definitions
         hidden, stacked = listed(*stack.unknowns), ", stacked into one vector" if stack.unknowns[1:] else ""
-        yield remark("Collect the terms of the log joint that hold {}. The rest is constant in it:", hidden)
+        yield remark("Collect the terms of the log joint that contain {}. The other terms do not depend on it:", hidden)
         yield LogPosterior(hidden, self.quadratic, self.scale)
         yield remark(
             f"This is quadratic in {{}}{stacked}, as the log of a normal density is. So the posterior is normal.",
@@ -139,13 +139,19 @@ class Blocks(Gaussian):
             yield from map(Equation, (variance, *means))
         if self.gains:
             yield remark(
-                "That mean is for {} at zero. The first derivative is linear in what lies further out, "
+                "That is the mean when {} is zero. The first derivative is linear in the outer latents, "
                 "and so the mean is too. Its slope is",
                 listed(*self.gains),
             )
             yield from map(Equation, self.gains.values())
             means_given = Listed(tuple(Tensor(mean, u.axes) for u, mean in self.means.items()))
-            yield remark("We put {} in place of {}. What is left is a quadratic again.", means_given, hidden)
+            yield remark(
+                "Next we integrate {} out. The integral of a normal curve is its height at the mean, times a factor "
+                "that depends only on the variance. So we can put the mean {} in its place. The result is a quadratic "
+                "in the outer latents.",
+                hidden,
+                means_given,
+            )
         if self.scale != 1:
             yield remark(
                 "These leave out the factor {}. Given that, the covariance is divided by it, and the mean is the same.",

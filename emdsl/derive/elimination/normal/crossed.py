@@ -15,17 +15,17 @@ from scipy.special import ndtri
 from sympy import Add, Expr
 
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import all_indices, refs, rename, rewrite
+from emdsl.algebra.indices import all_indices, refs, rename, rewrite, rows, total
 from emdsl.algebra.nodes import Masked
-from emdsl.algebra.plates import unit_of
-from emdsl.algebra.symbols import ROW, Index, Look, Ref, lag_of
+from emdsl.algebra.plates import unit_of, within
+from emdsl.algebra.symbols import ROW, TABLE, Index, Look, Ref, lag_of
 from emdsl.derive.definitions import Names, collect
 from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.normal.gaussian import Gaussian, check_quadratic
 from emdsl.derive.elimination.normal.stacks import Covariance, Normal, Stack, at_zero
 from emdsl.derive.elimination.operations import SYSTEM, Factorise, Link, Side, Substitute
 from emdsl.derive.elimination.protocol import Hidden
-from emdsl.derive.elimination.remarks import Equation, Line, Listed, listed, remark
+from emdsl.derive.elimination.remarks import Claim, Equation, Line, Listed, listed, remark
 from emdsl.derive.joint import Continuous, Term
 from emdsl.errors import ModelError
 from emdsl.language.laws import Evolving, Noiseless, Point, Tensor
@@ -173,32 +173,60 @@ class Crossed(Gaussian):
             listed(*self.means),
         )
         yield from about_precision(self.solution.system)
-        yield remark("The first derivatives at zero are the precision times the mean:")
-        yield from map(Equation, self.solution.parts)
+        yield remark("The first derivatives of the log joint at zero are")
+        yield from about_vector(self.solution)
         yield remark(
-            f"{FACTORISED} It also solves for the means {{}}, so that",
-            *gives(self.solution.system),
+            "The precision times the posterior mean {} is equal to this vector. These are Henderson's mixed-model "
+            "equations, with the fixed effects at their current values.",
             shown(self.solution.solutions),
         )
+        yield from _mixed_model_equations(self.solution)
+        yield remark(f"{FACTORISED} It also solves those equations, so that", *gives(self.solution.system))
         yield from map(Equation, self.parts)
 
 
 FACTORISED = (
-    "A sparse factorisation of the precision gives its determinant {}, and of its inverse the few entries that Q "
-    "needs: the covariances {}, at the places of the entries above."
+    "A sparse factorisation of the precision gives its determinant {}. It also gives the few entries of the inverse "
+    "that Q needs: the covariances {}, which lie at the same places as the entries above."
 )
+
+
+def _mixed_model_equations(solution: Substitute) -> Iterator[Claim]:
+    """Yields the equation of one group of each grouping. Those of states would need the later rows too."""
+    system, means = solution.system, solution.solutions
+    for at, unit in enumerate(system.groupings if ROW not in system.groupings else ()):
+        terms, axes = [], means[at].indices[:-1]
+        for link in (link for link in system.links if (at, 0) in link.sides):
+            end = link.sides.index((at, 0))
+            mean, near, far = means[link.sides[1 - end][0]], link.axes[end], link.axes[1 - end]
+            between = [far.fresh(all_indices(link.covariance, *means))] if far else []
+            matrix = rename(link.precision.ref, dict(zip(filter(None, (near, far)), (*axes, *between))))
+            product = total(matrix * rename(mean, dict(zip(mean.indices, between))), *between)
+            terms.append(rows(product, unit) if link.unit == ROW else within(product, link.unit, unit))
+        yield Claim((Add(*terms), solution.parts[at].ref), axes=axes)
+
+
+def about_vector(solution: Substitute) -> Iterator[Line]:
+    count = len(solution.solutions)
+    yield from map(Equation, solution.parts[:count])
+    if earlier := [part for part in solution.parts[count:] if part.value != 0]:
+        yield remark("The terms of a row also contain earlier states. To the entry of such a state they add")
+        yield from map(Equation, earlier)
 
 
 def about_precision(system: Factorise) -> Iterator[Line]:
     count, has_states = len(system.groupings), ROW in system.groupings
     each, two = ("state or group", "of them share a term") if has_states else ("group", "groups meet")
-    yield remark(f"The precision is minus the matrix of second derivatives. On its diagonal, each {each} has")
+    diagonal = ":" if system.groupings == (TABLE,) else f". On its diagonal, each {each} has"
+    yield remark(f"The precision is minus the matrix of second derivatives{diagonal}")
     yield from (Equation(link.precision) for link in system.links[:count])
     if earlier := [link for link in system.links[count:] if link.sides[0] == link.sides[1]]:
-        yield remark("A prime marks the state of an earlier row. A row's terms hold it too, and add to its diagonal:")
+        yield remark("A prime marks the state of an earlier row. To its place on the diagonal, a row's terms add")
         yield from (Equation(link.precision) for link in earlier)
     if apart := system.links[count + len(earlier) :]:
-        yield remark(f"Off the diagonal it is zero, but where two {two}. Each row or group in both adds")
+        yield remark(
+            f"Off the diagonal the precision is zero, except where two {two}. There each shared row or group adds"
+        )
         yield from (Equation(link.precision) for link in apart)
 
 

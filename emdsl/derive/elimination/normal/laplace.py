@@ -30,6 +30,7 @@ from emdsl.derive.elimination.normal.crossed import (
     Crossed,
     System,
     about_precision,
+    about_vector,
     gives,
     shown,
     stacks_of,
@@ -194,34 +195,35 @@ class Laplace(Crossed):
         elif any(variable.is_once for variable in self.variables):
             reach = "The integral runs over {}"
         yield remark(
-            f"{reach} at once. The term {{}} leaves it no "
-            "formula, and it has far too many dimensions for quadrature. Laplace's approximation puts in place of the "
-            "log joint the quadratic that matches it at its mode {}.",
+            f"{reach} at once. Because of the term {{}} the integral has no formula, and it has far too many "
+            "dimensions for quadrature. Laplace's approximation replaces the log joint by the quadratic that matches "
+            "it at its mode {}. So the posterior is approximated by a normal distribution.",
             listed(*self.means),
             self.obstacle,
             shown(self.modes.values()),
         )
         for expansion in self.expansions:
             yield remark(
-                "The density of {} holds the latents only in their sum {}. "
-                "At the mode, that and the first three derivatives of the log density by it are",
+                "The density of {} depends on the latents only through the sum {}. Here is that sum at the mode, "
+                "followed by the first three derivatives of the log-density with respect to it:",
                 expansion.term.owner.entry,
                 expansion.effect.value,
             )
             yield from map(Equation, (expansion.mode, *expansion.derivatives))
-        yield remark("Newton's method finds the mode, at which these first derivatives of the log joint are zero:")
-        yield from map(Equation, self.solution.parts)
+        yield remark("Newton's method finds the mode, where the slope of the log joint is zero. That slope is")
+        yield from about_vector(self.solution)
         yield from about_precision(system)
         yield remark(FACTORISED, *gives(system))
         if self.expansions:
             yield remark("So the variance of that sum is")
             yield from map(Equation, self.variances)
         yield remark("The posterior is skewed, by as much as the curvature changes about the mode:")
-        yield from map(Equation, self.skew.parts)
+        yield from about_vector(self.skew)
         yield remark(
-            "The inverse of the precision times these is {}, by which the mean lies beside the mode. We take a term's "
-            "mean to be its value at the mode, plus its slope times that, plus half its curvature times the variance. "
-            "Then Q has the very gradient of the approximate log-likelihood, and EM comes to rest at its maximum.",
+            "The inverse of the precision times this vector is {}, the distance from the mode to the mean. We "
+            "approximate the mean of a term by its value at the mode, plus its slope times that distance, plus half "
+            "its curvature times the variance. Then Q has the same gradient as the approximate log-likelihood, so EM "
+            "stops where that is stationary. A fit then measures the error of the approximation, and corrects for it.",
             shown(self.skew.solutions),
         )
 

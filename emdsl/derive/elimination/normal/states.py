@@ -16,7 +16,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from sympy import Add, Expr, Pow, S
+from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.calculus import contract, derivative
 from emdsl.algebra.indices import all_indices, arrays, free, holds, rename, rewrite, substitute, total
@@ -96,6 +96,15 @@ class _Recent(Stack):
         return Add(*(total(Delta(self.place(u, u.axes, back), self.axes[0]) * v, *u.axes) for u, v in values.items()))
 
 
+class Observation(NamedTuple):
+    """Where it `is_seen`, the value is the loading times the state, plus noise with this variance."""
+
+    is_seen: Expr
+    value: Expr
+    loading: Expr
+    variance: Expr
+
+
 class States(Gaussian):
     """Solves a precision that links each row's states with those of a few rows before alone."""
 
@@ -111,7 +120,8 @@ class States(Gaussian):
         wanted = [*ALWAYS, *(["volume", "pull"] if outer else ["evidence"])]
         wanted += ["undetermined"] * any(owner.flat_rows for owner in owners)
         has_slopes = any(holds(t.body, *multipliers.arrays) and arrays(t.body, "param") for t in moves)
-        inputs = _Inputs(model, stack, moves, collect(model, seen, hidden[0].plates), names)
+        self.seen = collect(model, seen, hidden[0].plates)
+        inputs = _Inputs(model, stack, moves, self.seen, names)
         self.kalman = inputs.kalman(outer, wanted + OF_MULTIPLIERS * has_slopes)
         self.slopes = {other: inputs.slopes(self.kalman, other) for other in outer}  # of the means, on outer latents
 
@@ -151,6 +161,18 @@ class States(Gaussian):
             return self.kalman.results["evidence"]
         gap = self._mean("filtered") - self._mean("predicted")
         return self.kalman.results["volume"] - total(gap * self._mean("pull"), *self.stack.axes[:1]) / 2
+
+    @property
+    def observation(self) -> Observation | None:
+        """What a row says about its state, if that is one square."""
+        masks = [factor for factor in Mul.make_args(self.seen) if isinstance(factor, Masked)]
+        body = self.seen.xreplace({mask: mask.args[1] for mask in masks})
+        match [factor for factor in Mul.make_args(body) if holds(factor, *self.stack.arrays)]:
+            case [Pow() as square] if square.exp == 2:
+                value = at_zero(square.base, self.stack, *self.slopes)
+                loading = -self.stack.slope(square.base, *self.stack.axes[:1])
+                return Observation(Mul(*(mask.args[0] for mask in masks)), value, loading, -square / (2 * body))
+        return None
 
     def _mean(self, which: str) -> Expr:
         return self.kalman.results[which] + _moved(self.slopes, which)
@@ -192,18 +214,22 @@ class States(Gaussian):
 
         for unknown, depth in zip(stack.unknowns, stack.depths):
             if depth > 1:
-                yield remark(f"A row's state holds the last {depth} values of {{}}, the latest first.", listed(unknown))
+                yield remark(
+                    f"A row's state contains the last {depth} values of {{}}, the latest first.", listed(unknown)
+                )
             elif unknown not in self.hidden:
                 sentence = "The state's last entries are the residuals {} of the outcomes that have no noise."
                 yield remark(sentence, listed(unknown))
         yield remark(
-            f"The log joint is quadratic in {{}}{stacked}, and each term holds one row's state or two neighbours'. "
+            f"The log joint is quadratic in {{}}{stacked}, and each term contains the states of one or two rows. "
             "From the chain's own terms we read off that a first state is normal with variance {} and mean {}. "
             "A later one has the variance {}, and its mean is {} times the state before, plus {}:",
             listed(*stack.unknowns),
             *map(shown, kalman.inputs[:5]),
         )
         yield from map(Equation, kalman.inputs[:5])
+        if kalman.flat.value != 0:
+            yield remark("These variances leave out the flat start, whose infinite variance is added below.")
         yield remark(
             "What a row says about its state is in the other terms: minus their second derivative, "
             "and their first derivative at zero. Where nothing is observed, both are zero."
@@ -221,7 +247,7 @@ class States(Gaussian):
         yield from map(Equation, self.parts)
         for other, slopes in self.slopes.items():
             yield remark(
-                "That is for {} at zero. The variances do not depend on it, and the means are linear in it. "
+                "That is the mean when {} is zero. The variances do not depend on it, and the means are linear in it. "
                 "Their slopes obey the same recursions, from the slopes of what went into those:",
                 listed(*other.unknowns),
             )

@@ -49,7 +49,8 @@ def spelt_out(figures: Figures, formula: Definition, relation: str, number: int)
     """Returns the arithmetic for a formula's first entry, or for the second row if it reads the row before."""
     running = running_indices(formula.ref)
     reads_before = any(ROW - 1 in ref.indices for ref in refs(formula.value)) and len(figures.calculator.first) > 1
-    at = _Unrolling(figures.calculator).with_levels(dict.fromkeys(running, 1) | ({ROW: 2} if reads_before else {}))
+    first = {index: figures.middles.get(index, 1) for index in running}
+    at = _Unrolling(figures.calculator).with_levels(first | ({ROW: 2} if reads_before else {}))
     *before, last = _lines(figures, figures.show(_placed(formula.ref, at)), relation, formula.value, at)
     return [*map(Display, dict.fromkeys(before)), Display(last, number)]
 

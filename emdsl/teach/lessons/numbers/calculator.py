@@ -38,6 +38,7 @@ class Calculator(Reading):
         super().__init__(writer.derivation, params, sizes, rows)
         self.posteriors, self.logs = writer.posteriors, Logs(writer.posteriors)
         self.values[LAST.array] = 1.0 * np.roll(self.first, -1)
+        self.nodes = [nodes.index for nodes in writer.derivation.nodes]
         for nodes in writer.derivation.nodes:
             self.values[exp_of(nodes.log_weight).array] = np.exp(self.values[nodes.log_weight.array])
         for param in writer.model.params:

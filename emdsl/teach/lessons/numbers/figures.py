@@ -63,6 +63,8 @@ class Figures:
         self.calculator, self.show = calculator, show
         # Values such as 1019.6 and 1018.2 need the digits in which they agree, and then some.
         columns = [line for v in show.model.read for line in np.atleast_2d(calculator.values[v.array])]
+        sizes = {index: calculator.interpreter.size(index) for index in calculator.nodes}
+        self.middles = {index: size // 2 + 1 for index, size in sizes.items()}  # the outer nodes have almost no weight
         seen = (line[np.isfinite(line)] for line in columns)
         offsets = [np.abs(line).max() / np.ptp(line) for line in seen if len(line) and np.ptp(line)]
         self.digits = DIGITS + int(np.log10(max([1, *offsets])))
@@ -96,7 +98,11 @@ class Figures:
     def columns(self, ref: Ref) -> list[Column]:
         """Returns a column for each distinct entry that a row or a group has."""
         entries, table = self._entries(ref, ref.indices[:-1]), self.calculator.table(ref, ref.indices)
-        distinct = list(dict(zip(entries, table.reshape(len(entries), -1))).items())
+        middles = [(at, self.middles[index]) for at, index in enumerate(ref.indices) if index in self.middles]
+        columns = dict(zip(entries, table.reshape(len(entries), -1))).items()
+        distinct = [
+            (e, values) for e, values in columns if all(abs(e.indices[at] - m) <= SMALL // 2 for at, m in middles)
+        ]
         shown: list[Column] = [(self.show(entry), values) for entry, values in distinct[:MAX_ENTRIES]]
         return shown + [(DOTS, None)] * (len(distinct) > MAX_ENTRIES)
 

@@ -3,17 +3,19 @@
 import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from sympy import Expr, nsimplify
 
-from emdsl.algebra.indices import array_set, arrays
+from emdsl.algebra.indices import array_set, arrays, holds
 from emdsl.algebra.length import length
 from emdsl.algebra.symbols import Array, Ref
 from emdsl.derive.definitions import Definition, inlined
+from emdsl.derive.elimination.normal.laplace import Laplace
 from emdsl.derive.elimination.operations import Factorise, Kalman, Substitute
 from emdsl.derive.updates import Ascent, Formula, Rotation, System
 from emdsl.teach.lessons.posteriors import SHORT, Bayes, Solution, Step, definitions_of
-from emdsl.teach.lessons.recursions import Recursions
+from emdsl.teach.lessons.recursions import WIDTH, Recursions
 from emdsl.teach.lessons.sections.expectation import goal
 from emdsl.teach.lessons.writer import Writer, listed
 from emdsl.typeset.blocks import Block, Box, Display, ask, say
@@ -32,8 +34,9 @@ def algorithm(writer: Writer) -> Iterator[Block]:
 
 
 def box(writer: Writer) -> Box:
+    end = f"the {writer.objective} stops rising" if writer.is_monotone else "the estimates stop changing"
     e_step, m_step = half_steps(writer)
-    return Box((say(f"Choose starting values. Repeat until the {writer.objective} stops rising:"), *e_step, *m_step))
+    return Box((say(f"Choose starting values. Repeat until {end}:"), *e_step, *m_step))
 
 
 def half_steps(writer: Writer) -> tuple[list[Block], list[Block]]:
@@ -44,46 +47,68 @@ def half_steps(writer: Writer) -> tuple[list[Block], list[Block]]:
         for update in solved.effective
     ]
     sums = writer.sums.needed_by(*(equation.sides[1] for _, equations in updates for equation in equations))
-    m_step: list[Line] = [*((statistic.ref.array, writer.stated(statistic)) for statistic in sums), *updates]
+    m_step: list[Line] = [(statistic.ref.array, writer.stated(statistic)) for statistic in sums]
+    for update, equations in updates:
+        m_step += [(update, equations), *((short, [equal(short.ref, short.value)]) for short in equations[0].where)]
     e_step = _needed(writer, m_step)
 
-    blocks: list[Block] = []
+    laplace = writer.derivation.e_step.laplace
+    blocks = list(_finding_the_mode(writer, laplace)) if laplace else []
     if e_step:
         is_scaled = any(equation.over for _, equations in e_step for equation in equations)
+        e_step = [line for line in e_step if not laplace or line not in _for_the_mode(writer, laplace)]
         scaled = say("E-step, at the current values; {} is scaled to sum to one over the classes:", (Mark("∝"),))
         blocks += [scaled if is_scaled else say("E-step, at the current values:"), *_displays(writer, e_step)]
     return blocks, [say("M-step, in this order:" if m_step[1:] else "M-step:"), *_displays(writer, m_step)]
 
 
+def _for_the_mode(writer: Writer, laplace: Laplace) -> list[Line]:
+    """Returns the lines of the slope and the precision, which each of Newton's steps needs."""
+    precisions = (link.precision for link in laplace.solution.system.links)
+    slopes = [writer.posteriors.definition(part) for part in (*laplace.solution.parts, *precisions) if part.value != 0]
+    lines: list[Line] = [(slope.ref.array, writer.stated(slope)) for slope in slopes]
+    return [*_needed(writer, lines), *lines]
+
+
+def _finding_the_mode(writer: Writer, laplace: Laplace) -> Iterator[Block]:
+    modes = _shown(writer, laplace.modes.values())
+    yield say(
+        "Find the mode {} at the current values. Each Newton step adds the inverse precision times the slope:", modes
+    )
+    yield from _displays(writer, _for_the_mode(writer, laplace))
+
+
 def _displays(writer: Writer, lines: list[Line]) -> Iterator[Display]:
     for key, equations in lines:
         for equation in equations:
-            display = writer.display(equation, writer.numbers.get(key) if equation is equations[-1] else None)
-            yield replace(display, math=(*_lead(writer, key, equation), *display.math, *_bounds(writer, key)))
+            number = writer.numbers.get(key.ref.array if isinstance(key, Definition) else key)
+            display = writer.display(equation, number if equation is equations[-1] else None)
+            yield replace(
+                display, math=(*_lead(writer, key, equation), *display.math, *_proviso(writer, key, equation))
+            )
         if isinstance(key, Solution):
             yield Display(_solving(writer, key))
         if isinstance(key, System) and (others := writer.updates.unprinted(key)):
             yield Display((*word("and likewise for "), *join(map(writer.show, others), COMMA)))
 
 
-def _solving(writer: Writer, step: Solution) -> Math:
-    def shown(refs: Iterable[Ref]) -> Math:
-        tensors = (writer.show.tensor(ref, [index for index in ref.indices if not index.is_unit]) for ref in refs)
-        return join(tensors, COMMA)
+def _shown(writer: Writer, refs: Iterable[Ref]) -> Math:
+    return join((writer.show.tensor(ref, [index for index in ref.indices if not index.is_unit]) for ref in refs), COMMA)
 
+
+def _solving(writer: Writer, step: Solution) -> Math:
+    shown = partial(_shown, writer)
     if isinstance(step.operation, Kalman):
-        return (*shown(step.results), *word(": by the Kalman filter and smoother, from a flat start"))
+        return (*writer.show(WIDTH), *word(": a very large variance, which stands for the flat start"))
     if isinstance(step.operation, Factorise):
-        laplace = writer.derivation.e_step.laplace
-        where = (*word(", at the mode "), *shown(laplace.modes.values())) if laplace else ()
-        return (*shown(step.results[1:]), *word(": this precision's inverse"), *where)
-    vectors = (definition.ref for definition in step.definitions)
+        return (*shown(step.results[1:]), *word(": entries of the inverse of the precision"))
+    vectors = (definition.ref for definition in step.definitions if definition.value != 0)
     return (*shown(step.results), *word(": that inverse times "), *shown(vectors))
 
 
 def _lead(writer: Writer, update: Hashable, equation: Equation) -> Math:
     if not isinstance(update, System):
-        return ()
+        return word("where ") if isinstance(update, Definition) else ()
     verb = "takes a Newton step towards" if update.on_rows else "solves"
     verb = verb if equation.sides[-1] == 0 else "climbs, in its domain, by"
     if isinstance(update, Ascent):
@@ -93,8 +118,10 @@ def _lead(writer: Writer, update: Hashable, equation: Equation) -> Math:
     return (*writer.show(equation.sides[0].args[1]), *word(f" {verb} "))
 
 
-def _bounds(writer: Writer, update: Hashable) -> Math:
-    if not isinstance(update, Formula) or not may_leave_domain(update):
+def _proviso(writer: Writer, update: Hashable, equation: Equation) -> Math:
+    if isinstance(update, System) and (given := [f for f in update.profiled if holds(equation.sides[1], *f.arrays)]):
+        return (Mark(","), WIDE_GAP, *word(f"with {writer.cite(*given)} put in"))
+    if not isinstance(update, Formula) or not may_leave_domain(writer.updates.as_told(update)):
         return ()
     ends = (("at least ", update.target.array.low), ("at most ", update.target.array.high))
     limits = [(*word(said), *writer.show(nsimplify(end))) for said, end in ends if math.isfinite(end)]
@@ -104,12 +131,11 @@ def _bounds(writer: Writer, update: Hashable) -> Math:
 def _needed(writer: Writer, m_step: list[Line]) -> list[Line]:
     """Returns the lines of the E-step that the M-step reads, directly or not."""
     wanted, needed = _read_by(m_step), list[Line]()
-    idle = {given.ref.array for step in writer.posteriors.spelt if isinstance(step, Kalman) for given in step.idle}
     for step in reversed(writer.posteriors.steps):
         given = step.results if isinstance(step, Solution) else [definition.ref for definition in definitions_of(step)]
         if wanted.isdisjoint(ref.array for ref in given):
             continue
-        lines = [line for line in _briefly(writer, step, wanted) if line[0] not in idle]
+        lines = list(_briefly(writer, step, wanted))
         if isinstance(step, Solution) and isinstance(step.operation, Substitute):
             wanted.add(step.operation.system.log_det.array)
         wanted |= _read_by(lines)
@@ -136,10 +162,14 @@ def _briefly(writer: Writer, step: Step, wanted: set[Array]) -> Iterator[Line]:
             r, weight = step.posterior.ref, _inlined(writer, step.weight.value)
             yield r.array, writer.by_case(equal(r, weight, relations="∝", over=step.classes))
         case Recursions():
-            idle = [evidence for evidence in step.evidence if evidence.ref.array not in wanted]
-            yield from (stated(definition) for definition in step.definitions if definition not in idle)
+            for _ in step.definitions:  # they read each other in both directions
+                wanted = wanted.union(*(array_set(d.value) for d in step.definitions if d.ref.array in wanted))
+            yield from (stated(definition) for definition in step.definitions if definition.ref.array in wanted)
+        case Solution(operation=Kalman() as kalman):
+            yield from [] if kalman.like else [(step, [])]
+            yield from _briefly(writer, writer.posteriors.spelt[kalman], wanted)
         case Solution():
-            yield from (*map(stated, step.definitions), (step, []))
+            yield from (*(stated(part) for part in step.definitions if part.value != 0), (step, []))
         case _:
             yield from map(stated, step.definitions)
 

@@ -48,7 +48,7 @@ def bound(writer: Writer) -> Iterator[Block]:
     integrals = " Over continuous values the sums are integrals." if writer.derivation.joint.continuous else ""
     yield ask(
         "For any distribution {} of the hidden values, split {} into a lower bound and a Kullback–Leibler divergence. "
-        "Use that to show that an iteration of EM cannot lower the " + writer.objective + ".",
+        "Use that to show that an iteration of EM with an exact E-step cannot lower the " + writer.objective + ".",
         show(TRIAL),
         show(Likelihood(THETA)),
     )
@@ -88,7 +88,13 @@ def _ascent(writer: Writer) -> Iterator[Block]:
     bounds = (goal(Bound(Trial(), at), at) for at in places)
     yield from writer.numbered("ascent", equal(new, *bounds, old, relations="≥≥"))
     alone = " The likelihood alone may fall, where the prior gains more." if writer.has_priors else ""
-    yield say(f"So the {writer.objective} cannot fall.{alone} It remains to work both steps out for this model.")
+    ending = f"So the {writer.objective} cannot fall.{alone} It remains to work both steps out for this model."
+    if not writer.is_monotone:
+        ending = (
+            "That argument needs the exact posterior, and this model's posterior has no formula. The E-step below "
+            f"uses Laplace's approximation instead, so here an iteration can lower the {writer.objective} a little."
+        )
+    yield say(ending)
 
 
 def jensen(writer: Writer) -> Iterator[Block]:

@@ -68,7 +68,7 @@ def _caption(variables: Sequence[Variable]) -> str:
     }
     said = [phrase for kind, phrase in kinds.items() if any(variable.kind == kind for variable in variables)]
     loop = " The loop is an arrow from each row to the next." if any(map(_has_loop, variables)) else ""
-    return f"The model as a graph: {', '.join(said)}. A plate repeats what it holds.{loop}"
+    return f"The model as a graph: {', '.join(said)}. A plate repeats what it contains.{loop}"
 
 
 def _node(show: Notation, name: str, kind: str, y: float) -> Figure:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sympy import Expr, Tuple
+from sympy import Expr, Tuple, exp
 
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import arrays, free, holds, rename
+from emdsl.algebra.indices import arrays, free, holds, refs, rename
 from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Delta, Over
+from emdsl.algebra.normal import LogNormalDensity, LogPhi
 from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import ROW, TABLE, Index, ordered
 from emdsl.derive.definitions import Definition
@@ -23,6 +24,7 @@ from emdsl.typeset import forms
 from emdsl.typeset.blocks import Block, Paragraph, ask, say, together
 from emdsl.typeset.equations import equal
 from emdsl.typeset.formulas.phrases import (
+    SCORE,
     THETA_OLD,
     After,
     Before,
@@ -31,6 +33,7 @@ from emdsl.typeset.formulas.phrases import (
     Observed,
     Probability,
     Ratio,
+    Tail,
     UpTo,
     old,
     whole,
@@ -39,7 +42,7 @@ from emdsl.typeset.formulas.symbols import COMMA, Math, Name, applied, join, key
 from emdsl.typeset.gaps import Gaps, by_row
 
 WITH_INVERSES = (
-    "Precisions add, and so do precisions times means:",
+    "We use the information form, which needs no gain. Precisions add, and so do precisions times means:",
     "The smoother of Rauch, Tung and Striebel goes backwards. Given the next state, later rows say no more "
     "about this one. So it passes on to each state a share of what the later rows changed in the next:",
 )
@@ -67,7 +70,7 @@ class _EStep:
         writer, steps = self.writer, self.e_step.steps
         if not steps:
             return
-        order = " They are taken one at a time, each given those that follow." if len(steps) > 1 else ""
+        order = " We take them one at a time, each given those that come later." if len(steps) > 1 else ""
         joint = self.derivation.joint
         plates = [unknown.plates for unknown in joint.continuous if not unknown.is_linked]
         plates += [c.plates for c in joint.classes if not c.previous]
@@ -86,13 +89,21 @@ class _EStep:
             yield ask(question, listed(map(self.show, hidden)), self.show(THETA_OLD))
             for line in step.lesson(is_last=not any(later.summed for later in steps[at + 1 :])):
                 yield from self._line(line)
+        if means := self.posteriors.inner.by_rest.values():
+            yield say(
+                "Now we go back inwards. Each inner mean is linear in the outer latents, so we put in their means. "
+                "These steps solve Henderson's mixed-model equations for the random effects, one level at a time:"
+            )
+            yield from self._defined(*map(self.posteriors.definition, means))
         if self.e_step.joints:
-            yield say("The joint posterior of the classes is the product of these:")
+            yield say("The joint posterior is the product of these posteriors:")
             yield from self._defined(*self.e_step.joints.values())
         loglik = self.posteriors.loglik
         yield ask("Express the log-likelihood at {} by what the E-step has worked out.", self.show(THETA_OLD))
         yield together(*self._evidence())
-        yield from writer.numbered(loglik.ref.array, equal(Likelihood(THETA_OLD), old(self.posteriors.total_loglik)))
+        sign = "≈" if self.e_step.laplace or self.derivation.nodes else "="
+        value = old(self.posteriors.total_loglik)
+        yield from writer.numbered(loglik.ref.array, equal(Likelihood(THETA_OLD), value, relations=sign))
 
     def _evidence(self) -> Iterator[Paragraph]:
         joint = self.derivation.joint
@@ -107,17 +118,19 @@ class _EStep:
         if at_nodes:
             yield say("The sum over the nodes stands for the integral.")
         if self.e_step.laplace:
-            yield say("The integral is taken as that of the matching quadratic, which needs only its determinant.")
+            yield say(
+                "Laplace's approximation of the integral needs only the mode and the determinant of the precision."
+            )
         elif self.e_step.states:
             yield say("It is the sum of the logs of each row's density, given the rows before.")
         elif len(joint.continuous) > len(joint.behind) + len(at_nodes):
             at = ", such as its mean" if all(unknown.is_real for unknown in joint.continuous) else ""
             yield say(
                 "By Bayes' rule, an integral over a hidden value is the joint density divided by the posterior "
-                f"density, at any one value{at}. That needs only the posterior's known constant."
+                f"density, at any one value{at}. That needs only the posterior's normalising constant."
             )
         if joint.classes:
-            yield say("The sums over the classes have been worked out, but for the factors that cancelled.")
+            yield say("The sums over the classes have been worked out, except for the factors that cancelled.")
         yield say("So")
 
     def _defined(self, *definitions: Definition) -> Iterator[Block]:
@@ -133,6 +146,11 @@ class _EStep:
                 further = (old(posteriors.plain(form)) for form in line.further)
                 short = (form for form in further if length(form) <= SHORT)
                 yield from writer.defined(_at_old(posteriors.definition(line.definition)), *short)
+            case remarks.Claim():
+                sides = (old(posteriors.plain(side)) for side in line.sides)
+                yield from writer.numbered(line, equal(*sides, relations=line.relation, axes=line.axes))
+            case remarks.TailIntegrals():
+                yield from self._tail_integrals(line)
             case remarks.Weighed():
                 yield from self._defined(*definitions_of(posteriors.spelt[line.step]))
             case remarks.LogPosterior():
@@ -143,6 +161,12 @@ class _EStep:
                         yield from (say("Write the squared distance as"), *self._defined(distance))
             case remarks.MissingCells():
                 yield from self._missing_cells(posteriors.gaps[line])
+            case _:
+                yield from self._operation(line)
+
+    def _operation(self, line: Normalise | Kalman | ForwardBackward) -> Iterator[Block]:
+        posteriors = self.posteriors
+        match line:
             case Normalise():
                 bayes = posteriors.spelt[line]
                 assert isinstance(bayes, Bayes)
@@ -190,6 +214,20 @@ class _EStep:
         posterior = Probability.of(hidden, *scales, *self._given(value), seen, THETA_OLD)
         yield from self.writer.numbered(line, *self.writer.by_case(equal(Log(posterior), value, up_to=hidden[0])))
 
+    def _tail_integrals(self, tail: remarks.TailIntegrals) -> Iterator[Block]:
+        t, limit, side = SCORE, old(tail.limit), tail.side
+        density, at_limit = exp(LogNormalDensity(t)), exp(LogNormalDensity(limit))
+        reason = say(
+            "In standard units the value {} has the density {}, whose derivative is {}. That gives the first of these "
+            "integrals over the tail, and integration by parts gives the second:",
+            *map(self.show, (t, density, -t * density)),
+        )
+        is_again = any(isinstance(key, remarks.TailIntegrals) for key in self.writer.numbers)
+        yield say("The integrals over the other tail are") if is_again else reason
+        first, second = (Tail(t**power * density, limit, side) for power in (1, 2))
+        moments = equal(first, side * at_limit), equal(second, exp(LogPhi(-side * limit)) + side * limit * at_limit)
+        yield from self.writer.numbered(tail, *moments)
+
     def _missing_cells(self, gaps: Gaps) -> Iterator[Block]:
         cells, computed = gaps.cells, tuple(map(_at_old, gaps.definitions))
         precision, shift, variance, *means, count = computed
@@ -228,13 +266,17 @@ class _EStep:
         event, given = list(map(outcome, step.classes)), [*self._given(r, *step.classes), THETA_OLD]
         seen = self._seen(unit_of(r.indices))
         top = Factors(Probability.of(event, *given), Probability.of([seen], *event, *given))
-        yield say(
-            "The responsibility {} is the posterior probability that {}{}{}. By Bayes' rule,",
+        meaning = say(
+            "The responsibility {} is the posterior probability that {}{}{}.",
             show(r),
             listed(map(show.test, event)),
             ", given that " if given[:-1] else "",
             listed(map(show.test, given[:-1])),
         )
+        for c in (c for c in step.classes if c.value != c.index and c.index.size == 2 and len(r.indices) == 2):
+            cases = (show(rename(part, {c.index: k})) for k in (1, 2) for part in (r, c.value))
+            meaning = together(meaning, say("So {} belongs to the value {}, and {} to the value {}.", *cases))
+        yield together(meaning, say("By Bayes' rule,"))
         posterior = Probability.of(event, seen, *given)
         yield from self.writer.numbered(step, equal(r, posterior, Ratio(top, Over(top, *bayes.classes))))
         densities = self.writer.cite(*(variable.array for variable in self.writer.model.variables if variable.law))
@@ -249,9 +291,9 @@ class _EStep:
     def _kalman(self, step: Kalman, steps: Recursions) -> Iterator[Block]:
         if step.flat.value != 0:
             yield say(
-                "A flat law is the limit of a normal density of variance {}, divided by its height. The recursions "
-                "are written for a large {}. The code takes the limit exactly: it runs them as if the flat values were "
-                "known, and then finds those by least squares (de Jong).",
+                "A flat distribution is the limit of a normal density of variance {}, divided by its height. The "
+                "recursions are written for a large {}. The code takes the limit exactly: it runs them as if the flat "
+                "values were known, and then finds those by least squares (de Jong).",
                 *[self.show(WIDTH)] * 2,
             )
         yield say(
@@ -260,7 +302,20 @@ class _EStep:
         )
         yield from self._defined(*steps.predict)
         update, smoother = WITHOUT_INVERSES if step.is_singular else WITH_INVERSES
-        yield say(f"Then it takes in the state's own row. {update}")
+        if steps.gain:
+            *loading, error, variance, gain = (
+                self.show(whole(line.ref, *set(step.axes[:1]) & free(line.ref))) for line in steps.gain
+            )
+            loadings = " The vector {} has the outcome's slope in each entry of the state." * len(loading)
+            yield say(
+                f"Then it compares the row's outcome with its prediction.{loadings} The innovation {{}} is the "
+                "difference, and has the variance {}. The Kalman gain {} is the slope of the state on the innovation:",
+                *(*loading, error, variance, gain),
+            )
+            yield from self._defined(*steps.gain)
+            yield say("The gain corrects the predicted mean, and reduces the predicted variance:")
+        else:
+            yield say(f"Then it takes in the state's own row. {update}")
         yield from self._defined(*steps.update)
         pull = [self.show(whole(ref, *step.axes[:1])) for name, ref in step.results.items() if name == "pull"]
         less = ", less half the product of {} with the change in that mean" * len(pull)
@@ -268,7 +323,7 @@ class _EStep:
         yield say(f"{density}{less}, plus", *pull)
         yield from self._defined(*steps.evidence)
         yield from (say(smoother), *self._defined(*steps.smooth))
-        yield say("These are given all the rows. A move holds two states, so Q also needs their covariance:")
+        yield say("These are given all the rows. A move contains two states, so Q also needs their covariance:")
         yield from self._defined(*steps.cross)
         if steps.multipliers:
             yield say(
@@ -295,20 +350,24 @@ class _EStep:
             "without any factor that is the same for all states:"
         )
         yield from self._defined(messages.emission)
+        outcomes = [variable.array for variable in writer.model.observed]
+        has_row = any(ref.array in outcomes and ROW in ref.indices for m in messages.moves for ref in refs(m.value))
+        times = ", times the factors of the row that depend on both states," * has_row
         for move in messages.moves:
-            yield from (say("The probability of a move is"), *self._defined(move))
+            yield from (say(f"The probability of a move{times} is"), *self._defined(move))
         yield say(
             "Write {}, {} and {} for what was observed in the chain before row {}, up to it, and after it. Define",
             *(show(part(ROW)) for part in (Before, UpTo, After)),
             show(ROW),
         )
         future = (Probability.of([After(ROW)], past, *given) for past in (now, UpTo(ROW)))
-        yield meaning(messages.predicted, Probability.of([now], Before(ROW), *given))
+        if not has_row:
+            yield meaning(messages.predicted, Probability.of([now], Before(ROW), *given))
         yield meaning(messages.forward, Probability.of([now], UpTo(ROW), *given))
         yield meaning(messages.backward, Ratio(*future))
         yield say(
             "The forward pass predicts each state from the one before, and updates that by Bayes' rule. The divisor "
-            "{} is the density of the row given those before it, but for the factors left out above:",
+            "{} is the density of the row given those before it, except for the factors left out above:",
             show(messages.total.ref),
         )
         yield from self._defined(messages.predicted, messages.total, messages.forward)

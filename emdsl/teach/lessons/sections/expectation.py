@@ -55,11 +55,11 @@ def _averaged(writer: Writer) -> Iterator[Block]:
     if q.means:
         by_class = " A subscript on E gives the class." if any(mean.args[1:] for mean in q.means) else ""
         yield say(
-            f"{opening} A quadratic's mean is its value at the mean, plus a term for the variance. "
+            f"{opening} The mean of a quadratic is its value at the mean, plus a term for the variance. "
             f"So it is not enough to fill in the means.{by_class}".strip()
         )
         for mean, value in q.means.items():
-            yield from writer.numbered(mean, equal(mean, value))
+            yield from writer.numbered(mean, equal(mean, value, relations="=" if writer.is_monotone else "≈"))
         opening = ""
     yield say(f"{opening} So".strip())
     yield from writer.numbered("Q", equal(Q, q.value, up_to=THETA))

@@ -174,7 +174,7 @@ def _marginal(writer: Writer) -> Expr:
 
     marginal = _by_plates(writer, without_latents, without_chains)
     if model.is_joint:
-        for latent in (variable for variable in model.latents if variable.unit != ROW):
+        for latent in (variable for variable in model.latents if variable.unit != ROW or variable.is_chain):
             marginal = Integrated(marginal, Path(latent.entry))
     if not isinstance(marginal, Product):
         return Log(marginal)
@@ -197,7 +197,7 @@ def _why_it_is_hard(writer: Writer) -> Iterator[Block]:
     averaging = averaging or "the probability of being kept, which is a sum or an integral"
     yield say(
         f"This is hard to maximise directly because the log stands outside {averaging}. "
-        "The log of a product falls apart into simple terms, but the log of a sum does not. "
+        "The log of a product splits into simple terms, but the log of a sum does not. "
         "EM replaces this one hard problem by a series of easier ones."
     )
 
@@ -219,7 +219,7 @@ def _complete_data(writer: Writer, log_joint: Expr) -> Iterator[Block]:
         yield ask("Write down the complete-data log-likelihood {}.", writer.show(Complete(THETA)))
         chooses = " An indicator picks out the class." if derivation.joint.classes else ""
         yield say(
-            f"If {{}} were known, we could take the log of {writer.cite('joint')}, which does fall apart.{chooses} "
+            f"If {{}} were known, we could take the log of {writer.cite('joint')}, which does split.{chooses} "
             "This is the complete-data log-likelihood:",
             writer.show(Latents()),
         )

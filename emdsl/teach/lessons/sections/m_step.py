@@ -1,6 +1,7 @@
 """The M-step: for each parameter a derivative, the equation that it gives, and its solution."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 from sympy import Add, Expr
 
@@ -18,10 +19,10 @@ from emdsl.teach.lessons.sections.expectation import goal
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset import forms
 from emdsl.typeset.blocks import Block, Heading, Paragraph, ask, say, together
-from emdsl.typeset.equations import defining, equal
+from emdsl.typeset.equations import Equation, defining, equal
 from emdsl.typeset.formulas.phrases import Slope, Terms, old, whole
 from emdsl.typeset.formulas.symbols import COMMA, GAP, ONE, Math, Number, Operator, fenced, join, related
-from emdsl.typeset.updates import axes_of, may_leave_domain
+from emdsl.typeset.updates import Direct, axes_of, may_leave_domain
 
 
 def m_step(writer: Writer) -> Iterator[Block]:
@@ -67,7 +68,7 @@ class _MStep:
         said = [
             kind if n == 1 else kind.replace("sum", "sums").replace("mean", "means") for kind, n in counts.items() if n
         ]
-        yield say(f"Define the {', '.join(said[:-1])}{' and the ' if said[1:] else ''}{said[-1]}")
+        yield say(f"Define the {', the '.join(said[:-1])}{' and the ' if said[1:] else ''}{said[-1]}")
         for definition in new:
             yield from self.writer.defined(definition)
         yield from self._about(new)
@@ -127,12 +128,12 @@ class _MStep:
         """Yields the slope as a sum over the rows, then in the statistics, and the way to its zero."""
         writer, target, axes = self.writer, update.target, axes_of(update)
         left, given, root = Slope(self.goal, target), self.solved.given(derived), self.solved.root(derived)
-        on_rows = self.q.slope(target) if update is derived else None
+        on_rows = self.q.slope(target) if update is derived or isinstance(update, Direct) else None
         in_sums = self.sums.plain(update.slope)
         if isinstance(update, updates.Root):
             in_sums = forms.collected(in_sums, target.array)
         in_sums = forms.data_first(in_sums)
-        is_direct = isinstance(update, updates.Intercept) and on_rows is not None and not given
+        is_direct = isinstance(update, updates.Intercept | Direct) and on_rows is not None and not given
         if on_rows is not None:
             yield say(f"Set the derivative of {writer.cite(self._source)} to zero:")
             yield from writer.numbered((derived, "rows"), equal(left, on_rows, 0, axes=axes, root=root))
@@ -252,18 +253,35 @@ class _MStep:
 
     def _system(self, system: System) -> Iterator[Block]:
         writer, equations = self.writer, self.solved.equations(system, self.goal)
+        if self.solved.has_counts(system):
+            yield say(f"As a sum over the rows, each derivative of {writer.cite(self._source)} is")
+            on_rows = self.solved.equations(system, self.goal, on_rows=True)
+            yield from self._numbered((system, "rows"), [replace(line, sides=line.sides[:2]) for line in on_rows])
+            yield say(
+                "All rows have the same nodes, so we can sum over the rows first. That gives the expected counts of "
+                "Bock and Aitkin: how many rows we expect at each node, and how many of those give an answer."
+            )
         yield from self._named(*(equation.sides[1] for equation in equations))
         constrained = [array for array in system.arrays if self.model.param(array.name).domain.condition]
         put_in = f"With {writer.cite(*self.solved.profiled(system))} put in, the" if equations[0].given else "The"
         zero = "" if constrained else ", set to zero,"
         yield say(f"{put_in} derivatives{zero} are" if equations[1:] else f"{put_in} derivative{zero} is")
-        yield from writer.numbered(system, *equations)
+        yield from self._numbered(system, equations)
         if others := self.solved.unprinted(system):
             yield say("and likewise for {}.", join(map(self.show, others), COMMA))
         conditions = [
             say(self.model.param(array.name).domain.condition, self.writer.names([array])) for array in constrained
         ]
         yield together(*conditions, self._method(system), *self._order(system))
+
+    def _numbered(self, key: Hashable, equations: list[Equation]) -> Iterator[Block]:
+        """Yields the equations, and then the shorthands in them that the reader has not yet met."""
+        yield from self.writer.numbered(key, *equations)
+        new = [short for short in equations[0].where if short.ref.array not in self.writer.numbers]
+        if new:
+            yield say("where")
+        for short in new:
+            yield from self.writer.numbered(short.ref.array, equal(short.ref, short.value))
 
     def _method(self, system: System) -> Paragraph:
         if isinstance(system, updates.Rotation):
@@ -279,9 +297,10 @@ class _MStep:
             return say("These are the normal equations of least squares. They are linear, and are solved together.")
         cause = f"The derivation finds no formula, because {system.reason}."
         if system.on_rows:
+            promise = f" That is enough to keep the {self.writer.objective} from falling" * self.writer.is_monotone
             return say(
-                f"{cause} Instead each M-step takes one Newton step, and shortens it until {{}} does not fall. "
-                f"That is all that the {self.writer.objective} needs in order not to fall (generalised EM).",
+                f"{cause} Instead each M-step takes one Newton step, and shortens it until {{}} does not fall."
+                f"{promise or ' That is a partial M-step'} (generalised EM).",
                 self.name,
             )
         return say(f"{cause} Instead we use Newton's method. The sums over the rows are worked out only once for that.")

@@ -16,8 +16,8 @@ def pitfalls(writer: Writer) -> Iterator[Block]:
 def _maxima(writer: Writer) -> Iterator[Paragraph]:
     yield warn(
         "Local maxima.",
-        f"EM only promises that the {writer.objective} does not fall. If that has several peaks, "
-        "EM can come to rest on a lower one, or at a saddle. Unless you know that it has one, try several starts.",
+        f"EM does not look for the highest maximum of the {writer.objective}. If there are several maxima, EM can "
+        "stop at a lower one, or at a saddle point. Unless you know that there is only one, try several starts.",
     )
 
 
@@ -25,9 +25,9 @@ def _approximation(writer: Writer) -> Iterator[Paragraph]:
     if writer.derivation.e_step.laplace:
         yield warn(
             "An approximation.",
-            "Laplace's is good where each group has many rows that tell much. With a few yes-or-no answers to a group, "
-            "it makes the variances too small. And since this Q is no true bound, a step can fall. "
-            "A fit measures the error by importance sampling, and corrects for it.",
+            "Laplace's approximation is good where the data say much about each hidden value. With only a few "
+            "yes-or-no answers for each, it makes the variances too small. After the iterations, emdsl measures the "
+            "error of the approximation, and corrects the estimates if that error matters.",
         )
 
 
@@ -55,8 +55,8 @@ def _edges(writer: Writer) -> Iterator[Paragraph]:
     if scales := hazards.collapsing(derivation):
         yield warn(
             "Collapse.",
-            "A class may close in on so few rows that it fits them exactly. Its spread then shrinks to "
-            "nothing, and the likelihood grows without bound. That is no estimate: discard the run, "
+            "A class may close in on so few rows that it fits them exactly. Its variance then shrinks to "
+            "zero, and the likelihood grows without bound. That is no estimate: discard the run, "
             "or put a prior on {}.",
             writer.names(scales),
         )

@@ -24,7 +24,7 @@ from emdsl.typeset import forms
 from emdsl.typeset.blocks import Block, Display, Listing, Paragraph, ask, say, together
 from emdsl.typeset.equations import Equation, equal
 from emdsl.typeset.formulas.notation import Notation
-from emdsl.typeset.formulas.phrases import THETA, Density, Exponential, Nth, whole
+from emdsl.typeset.formulas.phrases import THETA, Density, Either, Exponential, Nth, whole
 from emdsl.typeset.formulas.symbols import (
     COMMA,
     DOTS,
@@ -149,7 +149,7 @@ def _letters(writer: Writer) -> Iterator[Paragraph]:
     for g in (grouping.plate for grouping in model.groupings):
         yield say("Group {} has {} rows. Beside a row {}, {} is that row's group.", *map(show, (g, Rows(1, g), ROW, g)))
         for outer in (grouping.plate for grouping in model.groupings if grouping.name in g.holders[-1:]):
-            yield say("Beside {}, {} is the group that holds it.", show(g), show(outer))
+            yield say("Beside {}, {} is the group that contains it.", show(g), show(outer))
     if any(lag_of(ref) > 1 for variable in model.variables for ref in variable.lagged):
         yield say("{} is the place of row {} in its series.", show(STEP), show(ROW))
     for c in classes_of(writer).values():
@@ -163,9 +163,7 @@ def _letters(writer: Writer) -> Iterator[Paragraph]:
     if any(variable.axis for variable in model.variables):
         yield say("A letter without its last subscript is the vector of those entries, written as a column.")
     if given := [show(all_of(variable)) for variable in model.covariates]:
-        yield say(
-            "We take {} as given: every probability is conditional on it, though most leave that unsaid.", listed(given)
-        )
+        yield say("Every probability is conditional on {}, although most formulas do not show this.", listed(given))
 
 
 def _size(writer: Writer, size: Expr) -> Paragraph:
@@ -174,7 +172,7 @@ def _size(writer: Writer, size: Expr) -> Paragraph:
         return say("{} is the number of columns of {}.", writer.show(size), writer.names(columns))
     if labels := [v for v in read if v.levels == size]:
         return say("{} is the number of labels of {}.", writer.show(size), writer.names(labels))
-    return say("The data set the size {}.", writer.show(size))
+    return say("The size {} is read from the data.", writer.show(size))
 
 
 def classes_of(writer: Writer) -> dict[Expr, Class]:
@@ -222,7 +220,7 @@ def _densities(writer: Writer) -> Iterator[Block]:
         multiplier = whole(laws.multiplier_of(variable.array)[variable.entry.indices], *variable.axes)
         yield say(
             "Where {} has no noise, it has no density. Its equation stands in the exponent instead, "
-            "times a Lagrange multiplier {} that makes it hold.",
+            "times a Lagrange multiplier {} that enforces it.",
             writer.show(all_of(variable)),
             writer.show(multiplier),
         )
@@ -256,10 +254,16 @@ def _censored(writer: Writer, variable: Variable) -> Iterator[Block]:
     yield together(
         say("The true value of {} is recorded where {}.", show(at_unit(y)), show.test(at_unit(censoring.is_exact(y)))),
         *kinds,
-        say("We take it that being censored says no more than that."),
+        say("We assume that the censoring tells us nothing more about the value."),
         say(f"So a {holder}'s factor is a density or a probability:"),
     )
-    recorded = Exponential(forms.sifted(at_unit(replaced(tidy(censoring.log_likelihood(law, y)), values))))
+    logs = {test: law.log_mass(window) for test, window in censoring.windows(y).items()}
+    *cases, (_, recorded) = (
+        (at_unit(test), Exponential(forms.sifted(at_unit(replaced(tidy(log), values)))))
+        for test, log in ({censoring.is_exact(y): law.log_density(laws.Tensor(y))} | logs).items()
+    )
+    for test, factor in reversed(cases):
+        recorded = Either(test, factor, recorded)
     yield from writer.numbered(variable.array, *writer.by_case(equal(density_of(writer, variable, values), recorded)))
 
 
@@ -297,7 +301,7 @@ def _window(show: Notation, at_unit: Callable[[Expr], Expr], test: Expr, window:
 def _priors(writer: Writer) -> Iterator[Block]:
     if priors := [param for param in writer.model.params if param.prior]:
         densities = "priors' densities are" if priors[1:] else "prior's density is"
-        yield say(f"With the numbers put in, and but for a constant factor, the {densities}")
+        yield say(f"With the numbers put in, and up to a constant factor, the {densities}")
     for param in priors:
         event, terms = prior_event(param), summands(prior_density(writer.model, param))
         kernel = Exponential(Add(*(term for term in terms if holds(term, param.array))))

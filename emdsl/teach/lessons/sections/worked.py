@@ -17,7 +17,7 @@ from emdsl.teach.lessons.numbers.figures import ALL_DIGITS, Figures, array_of, f
 from emdsl.teach.lessons.posteriors import Solution, definitions_of
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset.blocks import Block, Display, Heading, Paragraph, Question, ask, say, together
-from emdsl.typeset.forms import running_indices
+from emdsl.typeset.forms import exp_of, running_indices
 from emdsl.typeset.formulas.phrases import THETA_NEW, THETA_OLD, Likelihood, Nth, old, whole
 from emdsl.typeset.formulas.symbols import related, word
 from emdsl.typeset.gaps import Gaps
@@ -32,6 +32,7 @@ class Example:
     title: str  # of the table
     notes: Sequence[str]  # on how it was read
     rows: Rows
+    are_first: bool  # or else they are drawn from the table
     has_all: bool  # of the table's rows
     columns: Mapping[str, list[str]]
     labels: Mapping[str, list[list[str]]]  # of each variable's columns
@@ -69,8 +70,8 @@ class _Worked:
             yield from self._m_step()
         except np.linalg.LinAlgError:
             raise FitError(
-                f"the first {len(example.rows)} rows of {example.title} leave a matrix of the M-step with no inverse. "
-                "Use fewer columns or levels, or put other rows first."
+                f"{len(example.rows)} rows of {example.title} leave a matrix of the M-step with no inverse. "
+                "Use fewer columns or levels."
             ) from None
         after = Calculator(writer, example.updated, example.sizes(example.updated), example.rows).e_step()
         result = say("The log-likelihood is now {}.", related(self.show(Likelihood(THETA_NEW)), "=", figure(after)))
@@ -83,6 +84,7 @@ class _Worked:
         example, model, rows = self.example, self.model, self.example.rows
         groups = "groups" if model.groupings[1:] else plural(len(rows.starts), "group")
         which = f"the first rows of the first {groups}" if model.group else f"the first {len(rows)} rows"
+        which = which if example.are_first else f"a sample of {len(rows)} rows"
         if example.has_all:
             yield say(f"We take all {len(rows)} rows of {{}}:", example.title)
         else:
@@ -121,7 +123,13 @@ class _Worked:
                 "To add such numbers up, divide them all by the largest, and add its log back afterwards."
             )
             self.figures.digits += int(np.log10(largest))  # only the differences of the logs matter
-        refs, shown = [], set[Display]()
+        refs, shown = list[Ref](), set[Display]()
+        for nodes in writer.derivation.nodes:
+            count = self.calculator.interpreter.size(nodes.index)
+            yield say(
+                f"The index {{}} runs over {count} nodes. The tables show the middle ones.", self.show(nodes.index)
+            )
+            refs += [*nodes.values.values(), exp_of(nodes.log_weight)]
         for step in writer.posteriors.steps:
             if isinstance(step, Gaps):
                 yield from self._missing_cells(step)
@@ -172,17 +180,19 @@ class _Worked:
         writer, calculator, done = self.writer, self.calculator, set()
         for update in self.solved.effective:
             if isinstance(update, System):
-                yield from self._numeric(update)
-                continue
-            formula = Definition(*self.solved.assignment(update).sides)
-            for statistic in writer.sums.needed_by(formula.value):
+                counts = [writer.sums.plain(update.terms)] * self.solved.has_counts(update)
+                needed, last = writer.sums.needed_by(*counts), self._numeric(update)
+            else:
+                formula = Definition(*self.solved.assignment(update).sides)
+                needed, last = writer.sums.needed_by(formula.value), self._formula(update, formula)
+            for statistic in (statistic for statistic in needed if statistic.ref.array in writer.numbers):
                 if (array := statistic.ref.array) not in done:
                     done.add(array)
                     calculator.define(statistic)
                     yield from spelt_out(self.figures, statistic, "=", writer.numbers[array])
                     if np.size(calculator.values[array]) > 1:
                         yield from self.figures.lines(statistic.ref)
-            yield from self._formula(update, formula)
+            yield from last
 
     def _formula(self, update: Formula, formula: Definition) -> Iterator[Block]:
         calculator, target = self.calculator, formula.ref
@@ -197,7 +207,7 @@ class _Worked:
             raise FitError("from this start the numbers lose their digits. Give other starting values with --init.")
         is_kept = is_same.all()
         if not is_kept:
-            yield say("A value is brought into its domain, and one that no row bears on stays as it was:")
+            yield say("A value is brought into its domain, and one that no row affects stays as it was:")
         if by_formula.size > 1 or not is_kept:
             yield from self.figures.lines(target, "←")
 
