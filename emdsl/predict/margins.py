@@ -19,7 +19,7 @@ from emdsl.algebra.nodes import Delta
 from emdsl.algebra.symbols import ROW, Array, Index
 from emdsl.codegen.compiler import Compiler
 from emdsl.errors import UsageError
-from emdsl.language.laws import Evolving, Tensor, Window
+from emdsl.language.laws import Density, Evolving, Point, Tensor, Truncated, Window
 from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
 from emdsl.predict.columns import stems
@@ -48,7 +48,7 @@ def margins_of(settings: Settings, above: Sequence[float]) -> list["Margin"]:
         if (not model.children(variable) or any(variable in model.children(other) for other in model.variables))
         and given.isdisjoint(settings.encoder.positions.get(variable.name, ()))
     ]
-    if above and not (outcomes := [v for v in outcomes if v.levels is None and v.law and not v.law.event]):
+    if above and not (outcomes := [v for v in outcomes if _has_tails(v)]):
         raise UsageError("--above needs an outcome that is drawn as a single number, and this model has none")
     return [Margin(settings, variable, np.array(above)) for variable in outcomes]
 
@@ -141,6 +141,11 @@ class Margin:
         frame = np.ones((3, len(self.above) or self.levels or 1, *cells.shape))
         frame[1], frame[2] = (0, 1) if len(self.above) else mean_range(posterior, self.variable)
         return frame
+
+
+def _has_tails(variable: Variable) -> bool:
+    is_number = variable.levels is None and not variable.draw.axes
+    return is_number and all(isinstance(law, Density | Truncated | Point) for law in variable.branches)
 
 
 def _check_states(model: Model) -> None:

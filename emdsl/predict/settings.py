@@ -127,6 +127,8 @@ class Settings:
         tally, rng, different, count = Tally(), np.random.default_rng(0), 0, math.prod(self.shape)
         for batch in self._batches():
             rows, is_void = encoded(self.encoder, batch, tally)
+            # A gap in a variable that has a law is integrated out.
+            is_void &= not self.encoder.positions.keys() <= {variable.name for variable in self.model.observed}
             is_used = ~is_void & (rows.weight > 0)
             self.rows, self.left_out = self.rows + int(is_used.sum()), self.left_out + int(is_void.sum())
             if self.model.is_series:

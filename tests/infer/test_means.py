@@ -120,6 +120,14 @@ def test_entries_of_a_latent_vector_and_a_mediator():
     assert list(fit.test(table).table()["term"]) == ["t (c)", "m", "t (beta)"]
 
 
+def test_a_gap_in_a_covariate_that_has_a_law_is_integrated_out():
+    table = {"t": [0, 1, 2, 4, np.nan, np.nan], "y": [0.1, 1.3, 1.9, 4.4, 7, 5]}
+    declarations = "param m : real\nparam a : real\nparam b : real\n"
+    laws = "observed t ~ Normal(m, sd=1)\nobserved y ~ Normal(a + b * t, sd=1)"
+    m, a, b = (fit := emdsl.parse(declarations + laws).fit(table)).params.values()
+    assert figures(fit.means(table), "estimate") == close(a + b * (7 + 2 * m) / 6, 1e-6)
+
+
 def test_a_user_s_density_has_means_and_tails_and_rows_have_their_weights():
     rng = np.random.default_rng(2)
     t, count = rng.integers(0, 3, 40), rng.integers(1, 5, 40)
