@@ -59,8 +59,9 @@ def _refitted(fitted: FittedModel, rows: Callable[[], Bound]) -> Record:
     record = fitted.record
     start = softened(fitted.program(record.data["missing"]), record.params, 1e-3)
     options = checked_options(init=start, restarts=1, reml=bool(record.reml))
+    is_robust = record.se_method.get("kind") == "sandwich"  # a large fit is saved without its covariance
     try:
-        return Fitting(fitted.compiler, rows(), options).with_errors(Uncertainty(se=True))
+        return Fitting(fitted.compiler, rows(), options).with_errors(Uncertainty(se=True, robust=is_robust))
     except Error as error:
         raise FitError(f"the parameters' uncertainty is needed, so fit again with --se. Here {error}") from None
 

@@ -29,7 +29,7 @@ def as_dict(record: Record, to_save: bool = False) -> dict[str, Any]:
     if not to_save:
         del values["iterates"], values["groups"], values["flat"], values["small_sample"], values["profiled"]
     if not (to_save and len(record.vcov) <= MAX_SAVED_VCOV):
-        del values["vcov"]
+        del values["vcov"], values["held_vcov"]
     kept = {key: value for key, value in values.items() if key in (*REQUIRED, "derived") or len(value)}
     return plain({"format": FORMAT} | _headline(record) | kept)
 

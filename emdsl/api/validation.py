@@ -54,6 +54,7 @@ def checked_compiler(record: Record, title: str) -> Compiler:
     _check_groups(compiler.given(record.data["missing"]).derivation, record)
     count = len(all_rows(estimates(FittedModel(compiler, record))))
     require(record.vcov.shape in ((0, 0), (count, count)), "vcov", "it needs a row and a column for each estimate")
+    require(record.held_vcov.shape in ((0, 0), record.vcov.shape), "held_vcov", "it needs the shape of vcov")
     if record.small_sample:
         _check_small_sample(record.small_sample, count)
     if record.selection:

@@ -202,6 +202,7 @@ class Record:
     df: dict[str, np.ndarray] = field(default_factory=dict)  # NaN where infinite
     reml: Restriction = field(default_factory=lambda: Restriction())
     profiled: dict[str, list[str]] = field(default_factory=dict)  # each likelihood, with those whose intervals it gave
+    held_vcov: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # with entries that only trade off
     small_sample: SmallSample = field(default_factory=lambda: SmallSample())
 
     @property
@@ -211,6 +212,11 @@ class Record:
     @property
     def bic(self) -> float:
         return -2 * self.loglik + self.n_params * math.log(self.bic_n)
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """That by which any function that the data determine gets its error. NaN marks entries that have none."""
+        return self.held_vcov if len(self.held_vcov) else self.vcov
 
     @property
     def iterations(self) -> int:

@@ -74,7 +74,7 @@ def satterthwaite(root: np.ndarray, changes: np.ndarray) -> np.ndarray:
 def wald(record: Record, values: np.ndarray, gradients: np.ndarray) -> Wald:
     """Returns the inference on quantities that have these values and gradients [quantity, entry] at the estimates."""
     if not (small := record.small_sample):
-        variances = (gradients @ np.nan_to_num(record.vcov) * gradients).sum(1)
+        variances = (gradients @ np.nan_to_num(record.covariance) * gradients).sum(1)
         return Wald(values, np.sqrt(variances.clip(0)), np.full(len(values), np.inf))
     root = gradients @ small["root"]
     centre = values + gradients @ small["shift"]
@@ -86,7 +86,7 @@ def joint_test(record: Record, values: np.ndarray, gradients: np.ndarray) -> Joi
     if small := record.small_sample:
         covariance = (root := gradients @ small["root"]) @ root.T
     else:
-        covariance = gradients @ np.nan_to_num(record.vcov) @ gradients.T
+        covariance = gradients @ np.nan_to_num(record.covariance) @ gradients.T
     each = wald(record, values, gradients)
     units = np.where(each.se > 0, each.se, np.inf)
     sizes, axes = np.linalg.eigh(covariance / units / units[:, None])

@@ -134,7 +134,7 @@ def _equations(fitted: FittedModel, question: Question, quantities: Quantities) 
     is_idle = np.isin(notes, [CONSTANT, LOST]) & (np.abs(values) < 1e-9)
     for note in notes[(notes != "") & ~is_idle | is_idle.all()]:
         raise ModelError(question.span, f"the data cannot test this, as it rests on what is {note}")
-    slopes = gradients[~is_idle] * np.sqrt(np.nan_to_num(fitted.record.vcov.diagonal()))
+    slopes = gradients[~is_idle] * np.sqrt(np.nan_to_num(fitted.record.covariance.diagonal()))
     slopes, gaps = (table / np.linalg.norm(slopes, axis=1) for table in (slopes.T, values[~is_idle]))
     if np.abs(slopes.T @ np.linalg.lstsq(slopes.T, gaps, REDUNDANT)[0] - gaps).max() > 1e-4 * np.abs(gaps).max():
         raise ModelError(question.span, "these equations contradict each other")

@@ -54,6 +54,7 @@ class Errors:
     """
 
     root: np.ndarray
+    held_root: np.ndarray  # the same with the entries that only trade off, of which enough are held to settle the rest
     notes: np.ndarray
     deviations: np.ndarray  # [coordinate, axis]: the axes of the root, which has one more column
     clusters: int = 0
@@ -150,14 +151,19 @@ def standard_errors(
         is_lost = ~(np.linalg.norm(root, axis=1) > 0)
         notes[(notes == "") & is_lost[:count]] = reason
         notes = np.r_[notes, _inherited(derived, verdict, notes, is_lost[count:], reason)]
-    root = np.where(notes[:, None] == "", root, np.nan)
-    return Errors(root=root, notes=notes, deviations=deviations, clusters=clusters)
+    is_traded = np.isin(notes, [UNIDENTIFIED, ROTATED]) & np.pad(_trades(verdict), (0, len(notes) - count))
+    root, held_root = (np.where(((notes == "") | also)[:, None], root, np.nan) for also in (False, is_traded))
+    return Errors(root=root, held_root=held_root, notes=notes, deviations=deviations, clusters=clusters)
+
+
+def _trades(verdict: Verdict) -> np.ndarray:
+    freedom = verdict.freedom
+    return per_entry(verdict.coords.parameters, lambda p: freedom.traded[p.name] | (p.name in freedom.rotated))
 
 
 def _inherited(derived: Function, verdict: Verdict, notes: np.ndarray, is_lost: np.ndarray, reason: str) -> np.ndarray:
     """Gives each derived value the note of an entry that it depends on, unless that is fixed or only trades off."""
-    coords, freedom = verdict.coords, verdict.freedom
-    trades = per_entry(coords.parameters, lambda p: freedom.traded[p.name] | (p.name in freedom.rotated))
+    coords, trades = verdict.coords, _trades(verdict)
     inherited = np.where(is_lost, CONSTANT if reason == UNIDENTIFIED else reason, "").astype(object)
     for note in sorted(set(notes) - {""}, key=lambda note: (note not in FIXED, note)) if len(inherited) else ():
         is_harmless = (notes == note) & (note in FIXED or trades & (note in (UNIDENTIFIED, ROTATED)))

@@ -61,8 +61,8 @@ class Intervals:
             return record
         rows = table_rows(self.fitted)
         small = SmallSample(
-            shift=np.where(has_error, centres - estimates, 0)[rows],
-            root=np.nan_to_num(errors.root[rows]),
+            shift=np.where(has_error | np.isfinite(errors.held_root[:, 0]), centres - estimates, 0)[rows],
+            root=np.nan_to_num(errors.held_root[rows]),
             changes=restricted.changes,
             t=by_name(record, wald.t),
             derived_df={name: dfs[name] for name in record.derived},

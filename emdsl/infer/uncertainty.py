@@ -68,12 +68,15 @@ class Reported:
         )
         places = np.r_[:count, count + len(moved) : len(errors.notes)]
         places[moved] = np.where(errors.notes[moved] == "", count + np.arange(len(moved)), moved)
-        return replace(errors, root=errors.root[places], notes=errors.notes[places])
+        root, held_root = errors.root[places], errors.held_root[places]
+        held_root[moved] = root[moved]
+        return replace(errors, root=root, held_root=held_root, notes=errors.notes[places])
 
 
 def with_errors(fitted: FittedModel, errors: Errors, kind: ErrorKind) -> Record:
     record = fitted.record
-    se, root = by_name(record, np.linalg.norm(errors.root, axis=1)), errors.root[table_rows(fitted)]
+    se, root = by_name(record, np.linalg.norm(errors.root, axis=1)), errors.root[rows := table_rows(fitted)]
+    held = errors.held_root[rows]
     return replace(
         record,
         se={name: se[name] for name in record.params},
@@ -82,6 +85,7 @@ def with_errors(fitted: FittedModel, errors: Errors, kind: ErrorKind) -> Record:
         se_method={"kind": kind, "clusters": errors.clusters} if errors.clusters else {"kind": kind},
         df={name: np.full(se[name].shape, np.nan) for name in record.params},
         vcov=root @ root.T,
+        held_vcov=held @ held.T if np.isnan(held).sum() < np.isnan(root).sum() else np.empty((0, 0)),
         warnings=[*record.warnings, *about_few(errors.clusters, "clusters", record.n_params)],
     )
 
@@ -95,7 +99,8 @@ def by_replicates(errors: Errors, replicates: np.ndarray) -> Errors:
     """Returns the errors from replicates [replicate, value], which need no curvature."""
     notes = np.where(np.isin(errors.notes, [CORNERS, UNMEASURED]), "", errors.notes)
     root = (replicates - replicates.mean(0)).T / np.sqrt(len(replicates) - 1)
-    return replace(errors, root=np.where(notes[:, None] == "", root, np.nan), notes=notes)
+    root = np.where(notes[:, None] == "", root, np.nan)
+    return replace(errors, root=root, held_root=root, notes=notes)
 
 
 def with_intervals(record: Record, errors: Errors, replicates: np.ndarray, wanted: int, adrift: int) -> Record:

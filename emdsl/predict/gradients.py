@@ -54,9 +54,11 @@ class Probes:
                 param, labels.axes_of(model, joint, param, record), param.lengths(fitted.known)
             )
         ]
-        self.units = np.nan_to_num(np.sqrt(record.vcov.diagonal()))
+        self.units = np.nan_to_num(np.sqrt(record.covariance.diagonal()))
         live = np.flatnonzero(self.units)
-        variances, axes = np.linalg.eigh(record.vcov[np.ix_(live, live)] / self.units[live] / self.units[live, None])
+        variances, axes = np.linalg.eigh(
+            record.covariance[np.ix_(live, live)] / self.units[live] / self.units[live, None]
+        )
         self.root, self.inverse = np.zeros((2, len(live), len(self.entries)))
         lengths = np.sqrt(variances.clip(THINNEST))[:, None]
         self.root[:, live], self.inverse[:, live] = (
@@ -66,6 +68,11 @@ class Probes:
 
         estimates = np.array([record.params[param.name][entry] for param, entry in self.entries])
         notes = np.array([str(record.se_notes[param.name][entry]) for param, entry in self.entries])
+        # Where the covariance allows for a trade between entries, the flat line tells what is determined.
+        line = np.array([record.flat[param.name][entry] if record.flat else 0 for param, entry in self.entries])
+        is_held = np.isfinite(record.covariance.diagonal())
+        self.turns_freely = is_held[notes == ROTATED].all()
+        notes[is_held & (notes == UNIDENTIFIED) & (np.abs(line) > 1e-8 * (np.abs(estimates) + self.units))] = REFERENCE
         # A function may have stopped responding to an estimate that has run far, so that one comes a long way back.
         nudges = np.where(notes == INFINITE, -estimates / 2, 1e-3 * (np.abs(estimates) + 1e-3))
         nudges *= rng.uniform(1, 1.9, len(nudges))
@@ -115,6 +122,8 @@ class Probes:
         noise = 1e-11 * np.abs(values)
         depends = {note: ~(np.abs(change) <= noise) for note, change in zip(self.notes, changes)}
         names_a_reference = depends.pop(REFERENCE, False)
+        if self.turns_freely and not is_as_typed:  # no mean changes as the latents turn
+            depends.pop(ROTATED, None)
         drifts = np.zeros(len(values), bool)
         if self.lines:
             drifts = np.abs(lines[0]) > np.maximum(1e-4 * np.abs(lines[1]), 1e-6 * errors + noise)

@@ -45,6 +45,38 @@ def test_means_through_a_link_and_terms_of_type_three_are_those_of_emmeans(count
     assert figures(tests, "statistic", "df") == close([[11.640, 2 * 31.710, 2 * 13.914], [1, 2, 2]])
 
 
+@pytest.mark.parametrize("options", [{"reml": True}, {"se": True}])
+def test_an_unbalanced_split_plot_is_that_of_lmertest_and_emmeans(options):
+    plots = np.arange(54) // 3
+    table = WARP.assign(plot=plots, dose=np.arange(1, 55) % 4, breaks=WARP.breaks + 8 * (plots * 7 % 5))
+    table = table.drop([0, 1, 4, 19, 32, 33, 34, 49])
+    effect = "param t : positive\nlatent u per plot ~ Normal(0, var=t)\n"
+    fit = emdsl.parse(effect + NORMAL.replace("@ x", "@ x + u") % "wool*tension, dose").fit(table, **options)
+    tests, means = fit.test(table), fit.means(table, "tension")
+    assert figures(tests, "statistic") == close([0.7523626, 1.5429841, 3.0430078, 0.7382373], 0.01)
+    assert figures(tests, "p") == close([0.40256667, 0.25329243, 0.08547444, 0.39705008], 0.01)
+    assert figures(means, "df") == close([11.51972, 13.82010, 10.75117], 0.01)
+    assert figures(means, "low", "high") == close([[28.05517, 40.78458, 30.60217], [51.86895, 65.47753, 54.17560]])
+    contrasts = fit.means(table, "tension", contrasts=True)
+    assert list(contrasts.table()["contrast"]) == ["L - H", "M - H", "M - L"]
+    assert figures(contrasts, "p_adjusted") == close([0.2572163, 0.9459273, 0.3861375], 0.01)
+    difference = fit.test(table, 'b["tension=L"] - b["tension=M"]')
+    assert figures(difference, "df", "high", "p") == close([12.22756, 53.77181, 0.01995264], 0.01)
+
+
+def test_an_empty_cell_has_a_reason_and_the_others_the_intervals_of_emmeans(tmp_path):
+    table = WARP[(WARP.wool != "A") | (WARP.tension != "H")]
+    emdsl.parse(NORMAL % "wool*tension").fit(table, se=True).save(tmp_path / "fit.json")
+    means = (fit := emdsl.load_fit(tmp_path / "fit.json")).means(table, ["wool", "tension"])
+    assert list(means.table()["note"]) == ["not identified", *[""] * 5] and np.isnan(figures(means, "estimate")[0])
+    assert figures(means, "low") == close([np.nan, 37.09848, 16.54292, 11.32070, 20.76514, 21.32070])
+    interaction = 'b["wool=B:tension=L"] = b["wool=B:tension=M"]'
+    assert figures(fit.test(table, interaction), "statistic", "p") == close([8.1845, 0.006687])
+    assert fit.test(table).table()["note"][0] == "not identified"
+    with pytest.raises(emdsl.Error, match="cannot test this"):
+        fit.test(table, 'b["wool=B"] = 0')
+
+
 def test_an_entry_is_named_by_its_label_in_a_model_and_in_a_test(counts, tmp_path):
     """In the first wool, the ratio of two totals of nine counts."""
     counts.save(tmp_path / "fit.json")
