@@ -100,7 +100,10 @@ class Probes:
 
         def moved(of: Function, move: Params, length: float = 1) -> np.ndarray:
             params = {name: value + length * move[name] for name, value in self.fitted.record.params.items()}
-            return np.ravel(of(self.fitted.under(params)))
+            try:
+                return np.ravel(of(self.fitted.under(params)))
+            except np.linalg.LinAlgError:  # a covariance that is singular but for rounding has been pushed over
+                return np.full(len(values), np.nan)
 
         def slope(of: Function, move: Params) -> np.ndarray:
             return central_difference(lambda length: moved(of, move, length), STEP)

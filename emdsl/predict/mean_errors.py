@@ -28,6 +28,7 @@ from emdsl.rows.handling import end_to_end
 HELD = 1_500_000  # slopes at a time
 MANY_PARAMETERS, MOST_SLOPES = 100, 10_000_000  # each parameter takes two passes
 NO_COVARIANCE = "a fit of so many parameters is saved without their covariance, so the means have no standard errors."
+NO_DIGITS = "some means have no standard error, as it is lost in rounding. Centre any column that lies far from zero."
 FROM_PATHS = "a forecast whose mean comes from drawn paths has no standard error, and takes the parameters as known."
 RECALLED = (
     "what the fit learnt of its latents is taken as independent of its parameters, so the means' standard errors are "
@@ -89,11 +90,12 @@ def _of_block(probes: Probes, rows: Block, remarks: list[str]) -> Iterator[Named
     fitted = probes.fitted
     known = end_to_end([dict(_besides(fitted, posterior)) for posterior in in_blocks(fitted, rows, is_fine=True)])
     deviation, low, high, is_whole = np.hstack(list(known.values()))
-    means = probes.quantities(probes.measured(partial(_lines, rows)))
+    means = probes.quantities(measured := probes.measured(partial(_lines, rows)))
     is_constant = (means.notes == CONSTANT) | (means.notes == LOST)
     of_parameters, df = np.where(is_constant, 0, means.wald.se), np.where(is_constant, np.inf, means.wald.df)
     for note in sorted({*means.notes[np.isnan(of_parameters)]} - {UNDEFINED}):
         remarks.append(f"some means have no standard error, as they rest on an estimate that is {note}.")
+    remarks += [NO_DIGITS] * bool(((means.notes == UNDEFINED) & np.isfinite(measured[0])).any())
     wald = Wald(means.wald.centre, np.hypot(of_parameters, deviation), df)
     figures = np.array([wald.se, *wald.interval(low, high), quantile(df) * of_parameters, low, high, is_whole])
     yield from zip(known, np.split(figures, len(known), 1))

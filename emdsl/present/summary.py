@@ -18,6 +18,7 @@ from emdsl.typeset.document import Document, shown_p
 
 MAX_LINES = 200  # that one parameter may take
 MAX_INTERVALS = 40  # estimates that fit a screen at one to a line
+MAX_SIZES = 20  # classes whose sizes are listed. A latent with more values is a count
 MAX_CLASSES_ACROSS, MAX_OTHERS_ACROSS = 10, 6  # columns; classes are worth a wider grid, as they are compared
 
 
@@ -169,8 +170,8 @@ def _references(record: Record) -> Iterator[str]:
 def _class_sizes(model: Model, record: Record) -> Iterator[Table | list[str]]:
     """Yields the sizes of classes that have predictors, since no parameter shows those."""
     for latent in (latent for latent in model.latents if latent.name in record.classes):
-        if any(array.role in ("data", "latent") for array in latent.parents):
-            shares, count = record.classes[latent.name]["shares"], record.classes[latent.name]["count"]
+        shares, count = record.classes[latent.name]["shares"], record.classes[latent.name]["count"]
+        if len(shares) <= MAX_SIZES and any(array.role in ("data", "latent") for array in latent.parents):
             named = zip(labels.class_names(latent, len(shares), record), shares)
             yield [f"The classes of {latent.name}, as the sums of their posterior probabilities:"]
             yield Table(["", "size", "share"], [[name, f"{s * count:,.1f}", f"{s:.3f}"] for name, s in named])
@@ -200,10 +201,13 @@ def summary(fitted: FittedModel) -> Document:
     numeric = [name for name, kind in record.updates.items() if kind == "numeric"]
     kinds = f"Updated numerically: {listing(numeric)}." if numeric else "All updates are in closed form."
     derived = derived_estimates(fitted)
+    left_out = [quantity.param.name for quantity in derived if len(quantity.rows) > MAX_LINES]
+    derived = [quantity for quantity in derived if quantity.param.name not in left_out]
     return Document([
         [heading(fitted.model, record), *reading(record.data, record.columns)],
         *_tables(estimates(fitted), record),
         *([["Derived from these:"], *_tables(derived, record)] if derived else []),
+        [f"The derived quantity {name} is too large to show, and is in --json." for name in left_out],
         *_class_sizes(fitted.model, record),
         Table([], figures),
         [*_search(record), *_references(record), *_method(record), *_integration(record), kinds],

@@ -58,6 +58,7 @@ def extracts():
         "chicks": public("chickweight"),
         "seizures": public("epil", group="subject"),
         "penicillin": public("penicillin", y="diameter", rater="plate", item="sample"),
+        "airline": public("airline", y="passengers").assign(y=lambda table: np.log(table.y)),
         "nile": public("nile", y="flow"),
     }
 

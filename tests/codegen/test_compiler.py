@@ -75,7 +75,7 @@ def features(text):
     for update in derivation.updates:
         domains = (type(model.param(array.name).domain) for array in update.arrays)
         yield from ((type(update), domain, bool(getattr(update, "on_rows", None))) for domain in domains)
-    for function in (*program.on_rows, program.m_step, program.ascent):
+    for function in (*program.on_rows, program.m_step, *program.about_the_mode.values()):
         yield from ((type(t.operation), str(getattr(t.operation, "function", ""))) for t in live(function))
 
 

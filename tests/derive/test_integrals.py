@@ -228,3 +228,17 @@ def test_a_fit_is_the_top_of_a_likelihood_written_by_hand(case):
     step = {name: 1e-3 * rng.normal() * value * (name != "pi") for name, value in fit.params.items()}
     for side in (1, -1):
         assert loglik(**{name: value + side * step[name] for name, value in fit.params.items()}) < fit.loglik + 2e-4
+
+
+def test_a_line_may_read_each_column_of_a_vector_and_the_next():
+    """Dropout depends on the last reading, and on the one that is not seen (Diggle and Kenward)."""
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(150, 3))
+    gone = 1.0 * (rng.random((150, 2)) < special.expit(y[:, :2] - y[:, 1:] - 1))
+    y[gone[:, 1] == 1, 2] = np.nan
+    fit = emdsl.parse("""param g[2] : real observed y[j in 3] ~ Normal(0, sd=1)
+        observed gone[k in 2] ~ Bernoulli(logistic(g[1] * y[k] + g[2] * y[k + 1] - 1))""").fit({"y": y, "gone": gone})
+    earlier, later = fit.params["g"]
+    first = bernoulli(gone[:, 0], earlier * y[:, 0] + later * y[:, 1] - 1) * stats.norm.pdf(y[:, :2]).prod(1)
+    second = over_gaps(y[:, 2], 0, 1, lambda last: bernoulli(gone[:, 1:], earlier * y[:, 1:2] + later * last - 1))
+    assert fit.loglik == approx(np.log(first * second).sum(), abs=2e-4)

@@ -52,6 +52,7 @@ def test_a_start_and_a_bootstrap_are_in_the_tables_terms():
     assert fit.intervals["a"][0] < fit.params["a"] < fit.intervals["a"][1] < -500
 
 
+@pytest.mark.filterwarnings("ignore:some means have no standard error")
 @pytest.mark.parametrize("origin", [2015, 2e5])
 def test_random_slopes_on_calendar_time_shear_the_covariance(origin):
     near, far = (emdsl.parse(SLOPES).fit(SLOPED | {"x": X + shift}, se=True) for shift in (0, origin))
@@ -59,8 +60,10 @@ def test_random_slopes_on_calendar_time_shear_the_covariance(origin):
     assert (far.loglik, far.warnings) == (approx(near.loglik, abs=1e-6), [])
     assert far.params["G"] == approx(move @ near.params["G"] @ move.T, rel=1e-4)
     assert far.se["G"][1, 1] == approx(near.se["G"][1, 1], rel=1e-3)
-    means = [fit.predict(SLOPED | {"x": X + shift}, fitted=True)["y_mean"] for fit, shift in ((near, 0), (far, origin))]
-    assert means[1] == approx(means[0], abs=1e-3)
+    here, there = (fit.predict(SLOPED | {"x": X + shift}, fitted=True) for fit, shift in ((near, 0), (far, origin)))
+    assert there["y_mean"] == approx(here["y_mean"], abs=1e-3)
+    # The estimates of G are so nearly collinear at 2015 that their covariance matrix keeps only two digits of this.
+    assert there["y_mean_se"] == approx(here["y_mean_se"] if origin < 1e4 else np.nan * X, rel=0.05, nan_ok=True)
 
 
 def test_a_covariance_that_cannot_be_written_so_far_out_is_refused():
