@@ -14,6 +14,7 @@ from emdsl.data.columns.assignment import WEIGHT
 from emdsl.data.groups.grouping import is_observed
 from emdsl.errors import FitError, UsageError, listing, plural
 from emdsl.fit.engine.collapse import check_bounded
+from emdsl.fit.engine.coordinates import Coordinates
 from emdsl.fit.engine.problem import Collapse, Point, Problem
 from emdsl.fit.engine.program import Program
 from emdsl.fit.linking import link
@@ -40,9 +41,9 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
     if not problem.at(start).is_valid:
         raise FitError("at these starting values the likelihood is zero, or has no value. Give others with --init.")
     choices = list(_choices(bound.head, compiled.model))
-    ranks = [_rank(rows, problem.program.covariates, compiled.model) for rows, _ in choices]
-    for (rows, are_first), rank in zip(choices, ranks):
-        if rank < max(ranks):
+    varieties = [_variety(rows, problem.program.covariates, compiled.model) for rows, _ in choices]
+    for (rows, are_first), variety in zip(choices, varieties):
+        if variety < max(varieties):
             continue
         few = problem.on_rows(rows)
         if compiled.model.censored and len(rows) <= problem.program.count < min(len(bound.head), ROWS[-1]):
@@ -75,16 +76,18 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
 
 def _runs_away(few: Problem, point: Point, updated: Params) -> bool:
     """Tells whether Newton's method found no maximum of Q. Beyond a maximum the slope turns, and does not just fade."""
-    free = [p.name for p in few.program.parameters if p.is_numeric and p.domain.is_real]
-    beyond = updated | {name: 2 * updated[name] - point.params[name] for name in free}
-    before, after = few.score(point), few.score(point, beyond)
-    return any((np.abs(after[name]) < FADED * np.abs(before[name]) - FADED**2).any() for name in free)
+    coords = Coordinates(few.program.parameters)
+    is_numeric, end = coords.marking(p for p in few.program.parameters if p.is_numeric), coords.position(updated)
+    beyond = coords.params(np.where(is_numeric, 2 * end - coords.position(point.params), end))
+    before, after = (np.abs(coords.slope(at, few.score(point, at))) for at in (point.params, beyond))
+    return bool((is_numeric & (after < FADED * before - FADED**2)).any())
 
 
-def _rank(rows: Block, covariates: tuple[str, ...], model: Model) -> int:
-    """Returns the rank of the covariates and a constant, in the rows that have an outcome. Gaps can lower it."""
+def _variety(rows: Block, covariates: tuple[str, ...], model: Model) -> int:
+    """Returns the rank of the covariates in the rows that have an outcome, plus one if the outcomes differ."""
+    outcomes = np.nan_to_num(np.vstack([np.asarray(rows[variable.name]) for variable in model.observed]))
     design = np.vstack([np.ones(len(rows)), *(rows[name] for name in covariates)])[:, is_observed(model, rows)]
-    return int(np.linalg.matrix_rank(design)) if design.size else 0
+    return int(np.ptp(outcomes, axis=1).any() + (np.linalg.matrix_rank(design) if design.size else 0))
 
 
 def _notes(bound: Bound) -> Iterator[str]:

@@ -151,3 +151,9 @@ def test_a_table_that_is_sorted_by_class_has_a_worked_iteration():
     x = np.r_[np.zeros(40), np.random.default_rng(0).normal([[3], [9]], 1, (2, 60)).ravel()].round(1)
     lesson = bundled("normal_mixture").derive(data=x, init={"pi": [0.5, 0.5], "mu": [1, 8], "sigma": [2, 2]})
     assert "a sample of 8 rows" in str(lesson)
+
+
+def test_rows_that_are_all_alike_are_not_taken():
+    lesson = bundled("poisson_mixture").derive(data={"y": [0] * 40 + [1, 2, 5, 7] * 20})
+    given = next(block for block in worked_part(lesson) if isinstance(block, Table))
+    assert len({written(row[1]) for row in given.rows}) > 1

@@ -52,10 +52,11 @@ def reading_order(term: Expr) -> tuple:
     return has_sum, not is_column, not arrays(term, "param", "statistic"), len(refs(term)), len(text), text
 
 
-def minus_signs(expr: Expr) -> tuple[int, int, str]:
+def minus_signs(expr: Expr) -> tuple[int, int, int, str]:
     """Returns a key by which an expression or its negative comes first, whichever is more natural."""
     negative = [term for term in Add.make_args(expr) if term.as_coeff_Mul()[0] < 0]
-    return len(negative), len(arrays(Add(*negative), "param")), spelling(expr)
+    latents = [a for a in arrays(Add(*negative)) if a.role == "latent" or a.name.startswith("#at ")]
+    return len(negative), len(latents), len(arrays(Add(*negative), "param")), spelling(expr)
 
 
 @remembered
