@@ -4,6 +4,7 @@ Each sum is factorised in a few ways, as a rational function of the functions in
 """
 
 import itertools
+import math
 from collections import Counter
 
 import sympy
@@ -19,6 +20,7 @@ from emdsl.typeset.formulas.arrangement import minus_signs, reading_order
 
 WORTH_IT = 0.9  # of a sum's letters, which another form must stay below
 MOST_PARTS, MOST_LETTERS = 12, 120  # of a sum that is factorised: its distinct parts, and all its letters
+MOST_TERMS, HIGHEST_POWER = 200, 4  # that are multiplied out, as factorising takes ever longer with more
 
 
 @remembered
@@ -81,6 +83,8 @@ def _factorised(terms: Expr) -> Expr:
     rational = _as_rational(terms, functions)
     if len(rational.free_symbols) > MOST_PARTS or letters(rational) > MOST_LETTERS or terms.has(sympy.Float):
         return terms
+    if _expanded_terms(rational.as_numer_denom()[0]) > MOST_TERMS:
+        return terms
     product = sympy.factor(rational)
     forms, symbols = [_nested(_upright(product))], list(functions.values())
     if symbols and rational.is_polynomial(*symbols):
@@ -93,11 +97,18 @@ def _factorised(terms: Expr) -> Expr:
     return in_full if letters(shortest) < WORTH_IT * letters(rational) and letters(in_full) < letters(terms) else terms
 
 
+def _expanded_terms(polynomial: Expr) -> int:
+    """Returns a bound on the number of terms once it is multiplied out."""
+    if isinstance(polynomial, Pow):
+        return _expanded_terms(polynomial.base) ** abs(int(polynomial.exp))
+    return (sum if isinstance(polynomial, Add) else math.prod)(map(_expanded_terms, polynomial.args))
+
+
 def _as_rational(expr: Expr, functions: dict[Expr, sympy.Symbol]) -> Expr:
     """Puts a symbol in place of each part that is neither an entry nor plain arithmetic."""
     if isinstance(expr, Ref) or expr.is_Rational:
         return expr
-    if isinstance(expr, Add | Mul) or isinstance(expr, Pow) and expr.exp.is_Integer:
+    if isinstance(expr, Add | Mul) or isinstance(expr, Pow) and expr.exp.is_Integer and abs(expr.exp) <= HIGHEST_POWER:
         return expr.func(*(_as_rational(part, functions) for part in expr.args))
     if isinstance(expr, sympy.exp) and minus_signs(-expr.args[0]) < minus_signs(expr.args[0]):
         return 1 / _as_rational(sympy.exp(-expr.args[0]), functions)
