@@ -92,7 +92,7 @@ def _check_data(model: Model, record: Record) -> None:
     outer: list[str] = []
     for name, holders in record.nesting:
         is_ordered = list(holders) == [holder for holder in outer if holder in holders]
-        require(is_ordered, "data.groupings", f"those that hold {name} are not among those before it")
+        require(is_ordered, "data.groupings", f"those that contain {name} are not among those before it")
         outer.append(name)
     require(sorted(outer) == sorted(groupings if count > 1 else []), "data.groupings", "they are not the model's")
 

@@ -235,7 +235,7 @@ def _check_exact(kind: type[Elimination], unknown: Hidden, terms: list[Term], hi
     """Requires that an elimination leaves only a table over classes further out, so that the rest is exact."""
     for term in terms:
         if term.is_transition and kind is not Chain:
-            cause = f"this line needs a chain's state in the row before, so it cannot also hold {_described(unknown)}"
+            cause = f"this line needs a chain's state in the row before, so it cannot also use {_described(unknown)}"
             raise Coupled(term.owner.span, cause, "Choose a distribution that needs no latent of its own.")
         for other in sorted(hidden, key=lambda rival: not isinstance(rival, Class)):
             if isinstance(other, Class):

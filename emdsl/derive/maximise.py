@@ -85,7 +85,7 @@ def _on_rows(
         yield _system(model, block, priors, reason, expectation.on_rows)
     if params := [param for param in model.params if param.array in climbing]:
         terms = Add(*(summand.value for summand in q if holds(summand.body, *climbing)))
-        entries, reason = tuple(param.entry for param in params), "an equation with no noise holds the parameters"
+        entries, reason = tuple(param.entry for param in params), "an equation with no noise contains the parameters"
         yield Ascent(
             arrays=tuple(param.array for param in params), batch=(), terms=terms, entries=entries, reason=reason
         )

@@ -136,7 +136,7 @@ class Centring:
     def _too_far(self) -> FitError:
         name = self._farthest
         return FitError(
-            f"the values of {quote(name)} lie {self.far[name]:.0e} of their deviations from zero, where this "
+            f"the values of {quote(name)} lie {self.far[name]:.0e} standard deviations from zero, where this "
             "model's estimates would be lost in rounding. Subtract a round number near their mean from that column."
         )
 

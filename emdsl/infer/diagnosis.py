@@ -151,7 +151,7 @@ def _about_classes(program: Program, bound: Bound, verdict: Verdict) -> Iterator
         few = max(EMPTY, 2 * parameters_per_class(program, latent) / program.columns)
         for k in np.flatnonzero(membership.sizes < few)[:3] if bound.n > 10 * latent.size else ():
             size, unit = f"{membership.sizes[k]:.2g}", "group" if latent.grouping else "row"
-            held = f"holds only about {size} {unit}{'s' * (size != '1')}, so it may be spurious"
+            held = f"contains only about {size} {unit}{'s' * (size != '1')}, so it may be spurious"
             state = "is empty" if membership.sizes[k] < EMPTY else held
             yield f"class {k + 1} of {latent.name} {state}."
 
@@ -195,7 +195,7 @@ def _about_intervals(model: Model, bound: Bound, maximum: Maximum) -> Iterator[s
     has_exact = any(count for (_, kind), count in bound.tally.censored.items() if kind == EXACT)
     if model.censored and not has_exact and abs(maximum.run.point.loglik) < CERTAIN:
         yield (
-            "the fit gives every row a probability of 1, as any law within all the intervals would. "
+            "the fit gives every row a probability of 1, as any distribution within all the intervals would. "
             "So the data give only bounds, and the values shown mark where the fit stopped."
         )
     if binned := [variable for variable in model.censored if variable.ends]:

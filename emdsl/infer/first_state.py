@@ -138,7 +138,7 @@ def _complaint(state: Variable, gap: Gap, distance: float, is_harmless: bool) ->
     way = f", as with --set {consts[0].name}=inf" if consts else ": Normal(0, sd=inf)"
     harm = "which lowers the log-likelihood" if is_harmless else "and the variances swell to reach it"
     complaint = (
-        f"the data put the first value of {state.name} {distance:.0f} deviations from where the chain starts, in "
+        f"the data put the first value of {state.name} {distance:.0f} standard deviations from the chain's start, in "
         f"{first.span.text}, {harm}. Centre that first distribution on the data, or make it flat{way}."
     )
     if distance > FAR and not is_harmless and all(ref.array.role in ("const", "size") for ref in first.inputs):

@@ -19,7 +19,7 @@ from emdsl.present.findings import Findings
 from emdsl.rows.blocks import Arrays
 
 MAX_CONTRASTS = 20_000
-DRAWN_ONCE = "no error, as it rests on a latent that is drawn once"
+DRAWN_ONCE = "no standard error, as it depends on a latent that is drawn once"
 
 
 class Means:

@@ -92,7 +92,7 @@ def with_errors(fitted: FittedModel, errors: Errors, kind: ErrorKind) -> Record:
 
 def about_few(count: int, units: str, n_params: int) -> Iterator[str]:
     if 0 < count < max(FEW_CLUSTERS, n_params + 1):
-        yield f"there are only {count} {units} for {plural(n_params, 'parameter')}, so the errors may be too small."
+        yield f"there are only {count} {units} for {plural(n_params, 'parameter')}, so standard errors may be too low."
 
 
 def by_replicates(errors: Errors, replicates: np.ndarray) -> Errors:
@@ -111,7 +111,7 @@ def with_intervals(record: Record, errors: Errors, replicates: np.ndarray, wante
     if adrift and record.converged:
         warnings.append(
             f"{adrift} of {wanted} bootstrap replicates did not converge, as where outcomes are separated. "
-            "Their deviation means little, and an interval's end may be infinite."
+            "Their standard deviation means little, and an interval's end may be infinite."
         )
     if wanted < FEW_REPLICATES:
         warnings.append(f"with {wanted} replicates the ends of the intervals are rough. For a paper use 1,000 or more.")

@@ -81,7 +81,7 @@ class Imputer:
 
     @property
     def notices(self) -> list[str]:
-        cause = "A series has no law for the values that it opens with, or in a step that lacks a covariate"
+        cause = "A series has no distribution for the values that it opens with, or in a step that lacks a covariate"
         unfilled = [f"{plural(count, 'cell')} of {name}" for name, count in self.unfilled.items() if count]
         weights = self.fitted.record.data["weights"]
         return [

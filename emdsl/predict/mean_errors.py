@@ -60,7 +60,7 @@ def _errors(fitted: FittedModel, rows: Block, remarks: list[str]) -> Arrays:
     if not count or count > MANY_PARAMETERS and count * width * len(rows) > MOST_SLOPES:
         advice = f"Predict up to {MOST_SLOPES // max(1, count * width):,} rows at a time."
         remarks.append(
-            f"with so many parameters, the means' errors are left empty. {advice}" if count else NO_COVARIANCE
+            f"with so many parameters, the means' standard errors are left empty. {advice}" if count else NO_COVARIANCE
         )
         return dict.fromkeys(_means(next(blocks_of(rows, 1)), fitted), np.full((7, 1), np.nan))
     remarks += [RECALLED] * bool(recalled_rows(rows).any())

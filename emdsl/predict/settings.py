@@ -197,7 +197,7 @@ def _numbers(name: str, texts: list[str]) -> np.ndarray:
     column = cells.as_objects(texts)
     values, is_text = cells.numbers(column, POINT, True)
     for at in np.flatnonzero(is_text | ~np.isfinite(values)):
-        raise UsageError(f"{quote(name)} holds numbers, and {quote(texts[at])} is none")
+        raise UsageError(f"{quote(name)} contains numbers, and {quote(texts[at])} is not a number")
     return column if all(text.casefold() in cells.TRUTH for text in texts) else values
 
 

@@ -236,7 +236,7 @@ def simulated(
 
 def _warn_if_unbegun(model: Model, rows: Block, flat: Arrays) -> None:
     if lacking := [latent.name for latent in model.flat if latent.name not in flat]:
-        cause = f"a flat law cannot be drawn from, so the mean that it names stands in for {listing(lacking)}"
+        cause = f"a flat distribution cannot be drawn from, so its stated mean stands in for {listing(lacking)}"
         fix = f"Give a fit its table with --data, or a model a value, as in --param {lacking[0]}=..."
         warnings.warn(f"{cause}. {fix}", stacklevel=4)
     if unbegun := [outcome.name for outcome in model.observed if outcome.reach and outcome.name not in rows.cells]:

@@ -98,9 +98,9 @@ def _method(record: Record) -> Iterator[str]:
     if record.reml:
         yield f"Fitted by REML, with {plural(record.reml['coefficients'], 'coefficient')} integrated out."
     if record.small_sample:
-        yield "Intervals and p-values use REML's estimates and errors, with Satterthwaite's degrees of freedom."
+        yield "Intervals and p-values use REML's estimates and standard errors, with Satterthwaite's df."
     elif record.se and method in ({}, {"kind": "information"}):
-        yield "Intervals and p-values are Wald's, by the normal law."
+        yield "Intervals and p-values are Wald's, from the normal distribution."
     for likelihood, names in record.profiled.items():
         yield f"For {listing(names, 10)}, the profile of the {likelihood} gives the intervals instead."
     if method.get("kind") == "sandwich":

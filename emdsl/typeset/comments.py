@@ -95,7 +95,7 @@ def obstacle(model: Model, blocked: NoClosedForm) -> ModelError:
         return ModelError(span, f"{cause}, and the two have no exact posterior", fix)
     if variable.is_chain or blocked.unknown.is_linked and model.has_curved_states:
         cause = f"in the term {term} the state meets a class or a scale of the row, so its posterior is a mixture"
-        fix = "Sum that latent out: use a law such as NegativeBinomial or StudentT, or write one with 'distribution'."
+        fix = "Sum that latent out: use a distribution such as NegativeBinomial or StudentT, or write your own."
         return ModelError(span, cause, fix)
     if (variable.is_once or blocked.unknown.is_long) and not model.is_joint:
         cause = f"the term {term} leaves {name} no exact posterior, and it has too many entries for quadrature"

@@ -130,7 +130,7 @@ def test_a_saved_fit_predicts_and_samples_with_its_coding(cli):
     "change, terms, options, message",
     [
         ({"tension": lambda d: d.tension.mask(d.index == 3, "l")}, ["tension"], {}, "both 'L' and 'l'"),
-        ({"n": ["1", "2", "3+"] * 18}, ["n"], {}, "'3\\+' is not a number. If the column holds labels"),
+        ({"n": ["1", "2", "3+"] * 18}, ["n"], {}, "'3\\+' is not a number. If the column contains labels"),
         ({"name": [f"s{at}" for at in range(54)]}, ["name"], {}, "another label in nearly every row"),
         ({"wool": "A"}, ["wool"], {}, "has 1 label"),
         ({}, ["tension"], {"levels": {"tension": ["Lo"]}}, "has no label 'Lo'"),

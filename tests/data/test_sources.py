@@ -191,7 +191,7 @@ def test_labelled_codes_serve_as_numbers_and_keep_a_fixed_scale():
 
 def test_a_workspace_of_r():
     path = FORMATS / "workspace.RData"
-    with pytest.raises(emdsl.Error, match="holds doses, grid, scaled. Choose one with --sheet"):
+    with pytest.raises(emdsl.Error, match="contains doses, grid, scaled. Choose one with --sheet"):
         parsed(NORMAL).fit(path)
     assert parsed(MEANS).fit(emdsl.read(path, sheet="doses")).params["mu"] == pytest.approx([25])  # not codes 1 to 3
     scaled = emdsl.read(path, sheet="scaled")

@@ -89,7 +89,7 @@ def test_functions_are_the_columns_made_by_hand():
     [
         ("log(Temp - 60)", r"row 5, column 'Temp': the value '56' leaves log\(Temp - 60\) undefined"),
         ("log(Tmp)", r"no column 'Tmp' for log\(Tmp\). Did you mean Temp"),
-        ("log(season)", "needs numbers, but 'season' holds labels"),
+        ("log(season)", "needs numbers, but 'season' contains labels"),
         ("spline(Month, 5)", "only 5 different numbers"),
         ("spline(max(Temp, 85), 2)", "so many equal values"),
         ("spline(Temp)", r"Write spline\(age, 3\)"),

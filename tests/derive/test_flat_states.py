@@ -54,7 +54,7 @@ def test_a_trend_and_a_monthly_season(tmp_path):
     assert [columns[f"y_{end}"][-1] for end in ("lower", "upper")] == approx([5.9915, 6.1749], abs=1e-3)
     assert np.isnan(columns["y_pseudo_residual"][:13]).all() and np.isfinite(columns["y_pseudo_residual"][13])
     assert fit.sample(data={"y": AIRLINE})["y"][:2] == approx(AIRLINE[:2], abs=0.1)
-    with pytest.warns(UserWarning, match="a flat law cannot be drawn from"):
+    with pytest.warns(UserWarning, match="a flat distribution cannot be drawn from"):
         fit.sample(1)
 
 

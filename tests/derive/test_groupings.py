@@ -157,7 +157,7 @@ def test_one_more_level_is_tested_by_the_mixture_of_two_laws(casks):
     text = "param mu : real\nparam v[2] : positive\nlatent c per batch, cask ~ Normal(mu, var=v[1])\n"
     fewer = parsed(text + "observed strength ~ Normal(c, var=v[2])").fit(PASTES)
     comparison = fewer.compare(casks, PASTES)
-    assert comparison.p is None and "even mixture of chi-square laws with 0 and 1" in comparison.notes[-2]
+    assert comparison.p is None and "even mixture of chi-square distributions with 0 and 1" in comparison.notes[-2]
 
 
 def test_crossed_groups_have_no_sandwich():

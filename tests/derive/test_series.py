@@ -75,7 +75,7 @@ def test_a_very_wide_start_keeps_the_digits_of_a_vector_state(spread):
 
 @pytest.mark.parametrize(("steps", "level"), [(100, 1e6), (25, 52_000), (6, 1e9)])
 def test_a_start_far_from_the_data_is_refused_however_the_variances_swell(steps, level):
-    with pytest.raises(emdsl.Error, match="deviations from where the chain starts.*--set spread=") as refusal:
+    with pytest.raises(emdsl.Error, match="deviations from the chain's start.*--set spread=") as refusal:
         emdsl.load("local_level", spread=1000).fit({"y": NILE[:steps] + level})
     advised = emdsl.load("local_level", spread=str(refusal.value).rpartition("=")[2].rstrip("."))
     near = emdsl.load("local_level", spread=1e7).fit({"y": NILE[:steps]})
@@ -83,7 +83,7 @@ def test_a_start_far_from_the_data_is_refused_however_the_variances_swell(steps,
 
 
 def test_so_is_a_slope_far_from_its_start():
-    with pytest.raises(emdsl.Error, match="the first value of slope 30 deviations"):
+    with pytest.raises(emdsl.Error, match="the first value of slope 30 standard deviations"):
         emdsl.load("local_trend", spread=1000).fit({"y": NILE[:40] + 30_000 * np.arange(40)})
 
 

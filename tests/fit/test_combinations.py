@@ -224,7 +224,7 @@ def test_a_drift_in_a_step_with_no_noise_is_refused():
 
 
 def test_crossed_latents_in_a_tail_that_has_no_formula_are_refused():
-    with pytest.raises(emdsl.Error, match="these latents need the tails of this law as formulas"):
+    with pytest.raises(emdsl.Error, match="these latents need the tails of this distribution as formulas"):
         emdsl.parse("""
             param a : real
             data event

@@ -58,7 +58,7 @@ def test_vuongs_test_is_pscls():
         ({"terms": "fem, ment"}, {"terms": "fem*ment, phd", "names": "uv"}, None),
         ({"terms": "fem, phd"}, {"terms": "fem, ment, kid5"}, "seem not to be nested"),
         ({"terms": "fem"}, {"terms": "mar"}, "neither has more"),
-        ({}, {"law": "NegativeBinomial(mean={}, size=r)", "more": "param r : positive"}, "on an edge"),
+        ({}, {"law": "NegativeBinomial(mean={}, size=r)", "more": "param r : positive"}, "on the boundary"),
         (
             {"law": "NegativeBinomial(mean={}, size=1)"},
             {"law": "NegativeBinomial(mean={}, size=r)", "more": "param r : positive"},

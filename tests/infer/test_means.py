@@ -210,7 +210,7 @@ def test_tukey_s_adjustment_is_scipy_s(t, count, df):
         ("a * breaks", "breaks is no parameter"),
         ("1 = 2", "does not depend on the parameters"),
         ("a = 0, a = 1", "contradict each other"),
-        ("exp(a) = 0", "edge of the parameters' range"),
+        ("exp(a) = 0", "boundary of the parameters' range"),
         ("a, b[1]", "this is no equation"),
         ("sum(a for j in Q)", "Q is not declared"),
         ('__import__("os")', "is not a function"),

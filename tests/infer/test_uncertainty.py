@@ -88,7 +88,7 @@ def test_a_group_is_one_unit_of_the_sandwich():
 @pytest.mark.parametrize(
     "name, options, message",
     [
-        ("random_intercept", {"cluster": "t"}, "a cluster must hold whole groups"),
+        ("random_intercept", {"cluster": "t"}, "a cluster must contain whole groups"),
         ("random_intercept", {"sampling_weights": "t"}, "no term for each row"),
         ("normal_hmm", {"sampling_weights": "t"}, "cannot have weights"),
         ("normal_mixture", {"cluster": "one"}, "one cluster"),

@@ -165,7 +165,7 @@ def test_the_paths_end_at_the_estimates_that_they_are_named_for():
 
 def test_a_run_that_never_moved_has_no_trace(tmp_path):
     fit = bundled("multivariate_normal").fit(DATA / "faithful.csv")
-    assert [panel.title for panel in panels(fit)] == ["The rows, and the region that holds 95% of the fit"]
+    assert [panel.title for panel in panels(fit)] == ["The rows, and the region that contains 95% of the fit"]
     fit.save(tmp_path / "fit.json")
     with pytest.raises(emdsl.Error, match="needs its data"):
         emdsl.load_fit(tmp_path / "fit.json").plot()

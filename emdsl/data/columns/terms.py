@@ -137,7 +137,7 @@ def _design(table: Table, terms: list[list[Factor]], variable: Variable, ordered
     has_labels, functions = _read_as_labels(table, terms, variable, ordered), functions_in(terms)
     for factor, function in functions.items():
         if labelled := [table.names[position] for position in factor.positions if has_labels[position]]:
-            raise UsageError(f"{quote(name_of(function))} needs numbers, but {quote(labelled[0])} holds labels")
+            raise UsageError(f"{quote(name_of(function))} needs numbers, but {quote(labelled[0])} contains labels")
     if not any(has_labels.values()) and not functions and all(len(term) == 1 for term in terms):
         return None
     place = {factor: at for at, factor in enumerate([*has_labels, *functions])}

@@ -103,7 +103,7 @@ def gaps_between_bins(variable: Variable, rows: Block) -> Iterator[str]:
     if len(gaps) > 1 and (low < high).sum() > 1 and gaps[0] > 0 and np.allclose(gaps, gaps[0]):
         yield (
             f"the bins of {variable.name} do not meet: one ends at {high[0]:g} and the next begins at {low[1]:g}. "
-            "A bin was taken to hold the values above its lower end and up to its upper end. "
+            "A bin was taken to contain the values above its lower end and up to its upper end. "
             "If none are meant to be left out, let each begin where the one before it ends."
         )
 
@@ -118,7 +118,7 @@ def one_sided(model: Model, counts: Counts, columns: Mapping[str, list[str]], ti
         if kinds not in ([], [LEFT], [RIGHT]):
             continue
         where = listing(map(quote, columns[variable.name]))
-        cause = f"every value of {where} is {(kinds or ['censored'])[0]}, so the data give only a bound on its law"
+        cause = f"every value of {where} is {(kinds or ['censored'])[0]}, so the data only bound its distribution"
         if len(model.observed) == 1 and not any(param.prior for param in model.params):
             is_marked = variable.censoring and variable.censoring.event != 1
             hint = " An event is marked by 1, and a censored row by 0." if is_marked else ""

@@ -33,7 +33,7 @@ LIKE_A_LIMIT = re.compile(r"^[<>≤≥]|\+$|∞|\b(n\.?d|b?lo[dq]|b[dq]l|over|un
 TOO_LARGE = 1e150  # its square must be a number too
 FOR_A_LIMIT = "Where a row has no limit, write Inf or -Inf."
 FOR_A_COVARIATE = (
-    "To keep such rows, give it a law, as in: observed {0} ~ {1}, with its parameters declared. "
+    "To keep such rows, give it a distribution, as in: observed {0} ~ {1}, with its parameters declared. "
     "To fit without them, say --drop-incomplete."
 )
 
@@ -352,7 +352,7 @@ class Encoder:
             cause = self._why_no_number(cells.cell_text(column, row), is_censored)
             if truth and cause.startswith(" is not a number") and "--decimal" not in cause and not self.is_fitted:
                 name = printable(self.names[position])
-                cause += f" If the column holds labels, give their order with --levels {name}=..."
+                cause += f" If the column contains labels, give their order with --levels {name}=..."
             self.fail(batch, position, row, cause)
         return values
 

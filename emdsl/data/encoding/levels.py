@@ -230,7 +230,7 @@ def _design_with_levels(encoder: Encoder, variable: Variable, seen: Seen, census
 def _with_knots(encoder: Encoder, variable: Variable, at: int, census: Census) -> Function:
     function = encoder.designs[variable.name].functions[at]
     if any(variable.array in (*v.recorded_in, *arrays(v.censoring.limits)) for v in encoder.model.read if v.censoring):
-        fix = "Read the column as it is, and write the function in the law."
+        fix = "Read the column as it is, and write the function in the distribution."
         raise DataError(f"{variable.name} says how an outcome is censored, so it cannot be a function. {fix}")
     if not (columns := transform_in(function["text"]).splines):
         return function

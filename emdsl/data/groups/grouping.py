@@ -224,7 +224,7 @@ def _check_clusters(model: Model, rows: Block) -> None:
                 if model.is_crossed
                 else _group_name(model, rows, row, model.groupings[0])
             )
-            cause = f"{group} has rows in several clusters, but a cluster must hold whole groups"
+            cause = f"{group} has rows in several clusters, but a cluster must contain whole groups"
             raise GroupError(cause, (2, _opening(rows, row)))
 
 

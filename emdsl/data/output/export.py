@@ -95,7 +95,9 @@ def _write_workbook(parts: Iterable[Part], file: IO[bytes]) -> None:
         for number, part in enumerate(parts):
             count += len(next(iter(part.values())))
             if count > SHEET_ROWS or len(part) > SHEET_COLUMNS:
-                raise Error(f"a workbook holds {SHEET_ROWS:,} rows of {SHEET_COLUMNS:,} columns. Write CSV or Parquet.")
+                raise Error(
+                    f"a workbook has room for {SHEET_ROWS:,} rows of {SHEET_COLUMNS:,} columns. Write CSV or Parquet."
+                )
             if number == 0:
                 sheet.append(list(map(cell, part)))
             for row in (row for rows in in_rows(part, partial(values, part)) for row in rows):

@@ -29,10 +29,10 @@ def read(stream: Stream, is_workspace: bool, name: str | None, encoding: str | N
         objects = dict(root.pairs(root.node)) if is_workspace else {"": root}
         frames = {key: frame for key in objects if name in (None, key) and (frame := _frame(objects[key]))}
     if not frames:
-        wanted = f"table {quote(name)}. It holds {listing(objects)}." if name else "data frame, matrix or vector"
-        raise DataError(f"{stream.title} holds no {wanted}")
+        wanted = f"table {quote(name)}. It contains {listing(objects)}." if name else "data frame, matrix or vector"
+        raise DataError(f"{stream.title} contains no {wanted}")
     if len(frames) > 1:
-        raise DataError(f"{stream.title} holds {listing(frames)}. Choose one with --sheet.")
+        raise DataError(f"{stream.title} contains {listing(frames)}. Choose one with --sheet.")
     (frame,) = frames.values()
     undecoded = (at for at, c in enumerate(frame.values()) if c.values.dtype == object and bytes in map(type, c.values))
     return replace(table_of(stream.title, frame), flaws=[Flaw(at, NAME_THE_ENCODING) for at in undecoded])

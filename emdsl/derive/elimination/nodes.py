@@ -212,7 +212,7 @@ def _check(unknowns: list[Continuous], terms: list[Term]) -> None:
             raise ModelError(variable.span, f"{refusal} over a simplex", fix)
         if variable.kind == "observed" and variable.has_branch(Point):
             fix = "Write it as two lines: a yes or no for the point, and the amount, which is missing where that is."
-            raise ModelError(variable.span, f"{refusal} over a law with a point mass", fix)
+            raise ModelError(variable.span, f"{refusal} over a distribution with a point mass", fix)
         if free(variable.law.support.low) or free(variable.law.support.high):
             raise ModelError(variable.span, f"{refusal} between bounds that vary", "Use constants for the bounds.")
         for term in terms:

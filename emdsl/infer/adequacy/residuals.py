@@ -68,7 +68,7 @@ def residual_sections(fitted: FittedModel, rows: Block) -> Iterator[Section]:
     lines = [
         [
             "" if at and ranges[at - 1]["column"] == row["column"] else row["column"],
-            row["figure"],
+            row["figure"].replace("deviation", "standard deviation"),  # the JSON keeps the short name
             f"{row['value']:.3g}",
             f"{row['low']:.3g} to {row['high']:.3g}",
             "" if row["low"] <= row["value"] <= row["high"] else "*",

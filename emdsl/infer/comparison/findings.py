@@ -167,7 +167,7 @@ def _objections(small: Side, large: Side, units: np.ndarray, lr: float) -> Itera
         yield f"{large.title} has more parameters and a lower likelihood, {APART}"
     if large.n_classes > small.n_classes:
         yield (
-            "the fits differ in their number of classes, and there the chi-square law does not hold. "
+            "the fits differ in their number of classes, and there the chi-square test is not valid. "
             "Go by BIC, or by the bootstrap test that the command select offers."
         )
     with np.errstate(all="ignore"):
@@ -175,11 +175,11 @@ def _objections(small: Side, large: Side, units: np.ndarray, lr: float) -> Itera
     if relation is Nesting.APART:
         yield f"no values were found at which {large.title} comes down to {small.title}, {APART}"
     if large.dimensions > small.dimensions:
-        yield f"it tests a variance at zero, where the chi-square law does not hold.{_mixture(small, large, lr)}"
+        yield f"it tests a variance at zero, where the chi-square test is not valid.{_mixture(small, large, lr)}"
     if large.n_initial != small.n_initial:
-        yield "it tests a chain's start, which rests on one row, and there the chi-square law does not hold."
+        yield "it tests a chain's start, which rests on one row, and there the chi-square test is not valid."
     if relation is Nesting.ON_AN_EDGE:
-        yield f"{small.title} lies on an edge of {large.title}, where the chi-square law does not hold."
+        yield f"{small.title} lies on the boundary of {large.title}, where the chi-square test is not valid."
     if relation is Nesting.UNKNOWN:
         p = chdtrc(large.record.n_params - small.record.n_params, max(lr, 0))
         yield f"it could not be found out whether the models are nested. If you know that they are, {p_is(p)}."
@@ -194,7 +194,7 @@ def _mixture(small: Side, large: Side, lr: float) -> str:
         return ""
     df, lr = large.record.n_params - small.record.n_params, max(lr, 0)
     p = (chdtrc(df, lr) + (chdtrc(df - 1, lr) if df > 1 else lr < NEGLIGIBLE)) / 2
-    return f" An even mixture of chi-square laws with {df - 1} and {df} degrees of freedom gives {p_is(p)}."
+    return f" An even mixture of chi-square distributions with {df - 1} and {df} degrees of freedom gives {p_is(p)}."
 
 
 def _vuong(a: Side, b: Side, units: np.ndarray, n: float) -> tuple[float, float, float] | None:
@@ -215,7 +215,7 @@ def _vuong(a: Side, b: Side, units: np.ndarray, n: float) -> tuple[float, float,
 
 def _cautions(a: Side, b: Side, may_be_nested: bool) -> Iterator[str]:
     if may_be_nested:
-        yield "Vuong's test holds only if neither model is a special case of the other."
+        yield "Vuong's test is valid only if neither model is a special case of the other."
     if any(side.record.data.get("cluster") for side in (a, b)):
         yield "Vuong's test takes the rows as independent, and knows nothing of the clusters."
     elif any(side.record.se_method.get("kind") == "sandwich" for side in (a, b)):

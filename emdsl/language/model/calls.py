@@ -41,7 +41,7 @@ YIELDING: dict[str, type[Law]] = {"Multinomial": laws.Multinomial, "Uniform": la
 RANKS = {"a": 1, "b": 1, "p": 1, "mean": 1, "alpha": 1, "start": 1, "cov": 2, "precision": 2, "scale": 2, "A": 2}
 LIMITS = {
     0: "Only a state, or an outcome of states, can have no noise.",
-    math.inf: "Only a state's first law, or the law of a latent that is drawn once, can be flat.",
+    math.inf: "Only a state's first distribution, or that of a latent that is drawn once, can be flat.",
 }
 
 
@@ -127,7 +127,7 @@ def _evolving(call: tree.Call, scope: Scope, shape: tuple[Expr, ...]) -> Law:
     for branch in (*first.branches, *later.branches):
         if isinstance(branch, laws.Point):
             fix = "Let the class choose a variance of zero instead, as in Normal(previous(x), var=[0, q][z])."
-            raise ModelError(branch.span, "in a state's law, Point cannot be one of several Cases", fix)
+            raise ModelError(branch.span, "in a state's distribution, Point cannot be one of several Cases", fix)
         if branch.support.whole:
             fix = "For classes write Markov(start, A), with the probabilities of the moves in A."
             raise ModelError(branch.span, "a chain with two distributions has a continuous state", fix)

@@ -118,7 +118,9 @@ def _read(
     laws = [*(variable.law for variable in model.variables), *(param.prior for param in model.params)]
     used = {ref.array for law in laws if law for ref in law.inputs}
     for label in (label for label in model.labels if label.array in used):
-        raise ModelError(label.span, "a label can stand in a derived quantity, but not in a law", "Give its number.")
+        raise ModelError(
+            label.span, "a label can stand in a derived quantity, but not in a distribution", "Give its number."
+        )
     return model, scope
 
 
@@ -217,7 +219,7 @@ class _Checker:
     def _const(self, statement: tree.Const) -> None:
         value, span = expressions.tensor(statement.value, self.scope), statement.value.span
         if not self.scope.is_constant(value.body):
-            raise ModelError(span, "a const can hold only numbers and other consts", "Name an expression with let.")
+            raise ModelError(span, "a const can contain only numbers and other consts", "Name an expression with let.")
         self._within_limit(value.shape, span)
         table = tabulate(value.body, value.axes, self.scope.consts)
         if np.isnan(table).any() or np.isinf(table).any() and "inf" not in span.text:
@@ -360,16 +362,18 @@ def _check_event(statement: tree.Variable, law: Law, shape: tuple[Expr, ...]) ->
         fix = TWO_AXES.format(name, *(axis.size.span.text for axis in statement.axes))
         raise ModelError(law.span, f"a latent with two axes must be MvNormal, and {name} is {law.name}", fix)
     if isinstance(law, laws.Markov) and (statement.kind != "latent" or statement.axes):
-        raise ModelError(law.span, "Markov is the law of one latent state", f"Write latent {name} ~ Markov(...).")
+        raise ModelError(
+            law.span, "Markov is the distribution of one latent state", f"Write latent {name} ~ Markov(...)."
+        )
     if isinstance(law, laws.Markov | laws.Evolving) and statement.is_once:
         raise ModelError(law.span, f"a chain has a state in every row, so {name} cannot be drawn once", "Remove once.")
     if isinstance(law, laws.Evolving) and statement.kind != "latent":
-        fix = f"For a series that is seen as it is, write its later law alone, with previous({name}) in it."
-        raise ModelError(law.span, "Markov is the law of a latent state", fix)
+        fix = f"For a series that is observed, write only its later distribution, with previous({name}) in it."
+        raise ModelError(law.span, "Markov is the distribution of a latent state", fix)
     if len(law.event) > 1:
         raise ModelError(law.span, f"{law.name} can only be the prior of a covariance")
     if statement.kind == "latent" and any(isinstance(branch, laws.Multinomial | laws.Box) for branch in law.branches):
-        raise ModelError(law.span, f"this {law.name} can only be the law of an observed variable")
+        raise ModelError(law.span, f"this {law.name} can only be the distribution of an observed variable")
     if shape and not law.event:
         size = statement.axes[0].size.span.text
         fix = f"For independent columns write {name}[d in {size}]."

@@ -74,7 +74,9 @@ def check_not_estimated(value: Expr, what: str, span: Span, scope: Scope) -> Non
         variable = scope.variable(ref.array)
         name = ref.array.name
         if name.startswith("#") and ref.array.role == "param":
-            raise ModelError(span, f"{what} cannot take a density's own arguments", "Join laws with Cases instead.")
+            raise ModelError(
+                span, f"{what} cannot take a density's own arguments", "Join distributions with Cases instead."
+            )
         if ref.array.role == "param" or variable and variable.kind == "latent" and not variable.states:
             cause = f"{what} takes data, consts and discrete variables, and {name} is none of those"
             raise ModelError(span, cause, "A corner can be written with abs, and a smooth step with logistic.")

@@ -26,7 +26,7 @@ def read_hypothesis(model: Model, source: Source) -> tuple[Scope, list[Tensor], 
             difference = tree.Operation(left.span.to(right.span), left, (("-", right),))
             values.append(_of_parameters(difference, model, scope))
             if (ends := bounds(values[-1].body))[0] >= 0 or ends[1] <= 0:
-                cause = "this lies on or past the edge of the parameters' range, where Wald's test does not hold"
+                cause = "this lies on or past the boundary of the parameters' range, where Wald's test is not valid"
                 raise ModelError(difference.span, cause, "Fit the smaller model too, and use `emdsl compare`.")
     return scope, values, False
 

@@ -39,7 +39,7 @@ def with_singular_laws(model: Model) -> Model:
         formal, spread = law.arguments[1]
         tables = [trial.table(spread.body, *spread.axes, *variable.axes[: variable.independent]) for trial in trials]
         if np.isposinf(tables).all(-1).any() and not arrays(spread.body, "data"):
-            fix = "Give a flat state a line of its own, with the first law Normal(0, sd=inf)."
+            fix = "Give a flat state a line of its own, with the first distribution Normal(0, sd=inf)."
             raise ModelError(law.span, "a variance cannot be infinite here", fix)
         is_singular = _is_singular(np.concatenate(tables, -1), len(spread.axes))
         # A variance that the data make zero in some steps, as q * dt, keeps its density in the others.

@@ -133,7 +133,7 @@ def _check_lag(model: Model, user: Variable, ref: Ref) -> None:
         cause = f"a state remembers up to {limits.MAX_STATE_LAG} rows, as its variances grow with their square"
         raise ModelError(user.span, cause, "For a long season, let a few states turn as sines and cosines do.")
     if isinstance(source.law, Evolving) and not user.is_chain:
-        cause = f"previous({source.name}) can stand only in the later law of a Markov chain"
+        cause = f"previous({source.name}) can stand only in the later distribution of a Markov chain"
         law = f"Markov(Normal(0, sd=1), Point(previous({source.name})))"
         raise ModelError(user.span, cause, f"Carry it in a second state: latent before ~ {law}")
     if isinstance(user.law, Markov) and source is user:

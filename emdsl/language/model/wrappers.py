@@ -93,10 +93,10 @@ def _check_scalar(name: str, law: Law) -> None:
         if any(isinstance(node, Node) and not isinstance(node, Exceeds | Masked | Require) for node in parts):
             raise ModelError(law.span, f"{name} cannot integrate {law.name}, whose formula has a matrix in it")
     elif isinstance(law, Categorical):
-        raise ModelError(law.span, f"{name} needs a law of numbers, and {law.name} draws labels")
+        raise ModelError(law.span, f"{name} needs a distribution of numbers, and {law.name} draws labels")
     elif not isinstance(law, Point):
         fix = "For independent columns write x[d in D], and index by d." if law.event else ""
-        raise ModelError(law.span, f"{name} needs a law of one number, which {law.name} is not", fix)
+        raise ModelError(law.span, f"{name} needs a distribution of one number, which {law.name} is not", fix)
 
 
 def _check_known(name: str, keyword: str, value: Expr, span: Span, scope: Scope) -> None:

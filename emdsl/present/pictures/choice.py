@@ -111,7 +111,7 @@ def _effects(scene: Scene, latent: Variable, row_deviations: np.ndarray) -> Pane
         x = Axis(f"{latent.group}, by rank" + " among some" * (len(order) < len(means)), scale="whole")
         charts.append(Chart(x, Axis(short(name)), layers, notes=["The dashed line is the average over the groups."]))
     return Panel(
-        f"The posterior mean of {latent.name} for each {latent.group}, and 1.96 deviations to each side",
+        f"The posterior mean of {latent.name} for each {latent.group}, ± 1.96 standard deviations",
         charts,
         height=3,
     )

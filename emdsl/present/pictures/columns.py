@@ -48,7 +48,7 @@ def scatter(view: View, variable: Variable) -> Panel:
     pairs = {2: [(0, 1)], 3: [(0, 1), (0, 2), (1, 2)], 4: [(0, 1), (0, 2), (2, 3)]}[len(columns)]
     whose = "each class" if view.scene.latent else "the fit"
     notes = view.dot_notes(table[columns].sum(0) if len(pairs) == 1 else np.empty(0))
-    notes += [f"An ellipse holds 95% of {whose}."] * view.is_frame + some_columns(len(columns), len(table))
+    notes += [f"An ellipse contains 95% of {whose}."] * view.is_frame + some_columns(len(columns), len(table))
 
     strays = {column: view.is_stray(table[column]) for column in columns}
     notes += off_the_axis(np.any(list(strays.values()), 0).sum())
@@ -62,7 +62,7 @@ def scatter(view: View, variable: Variable) -> Panel:
         return Chart(axis(i), axis(j), layers, subject=f"{names[j]} and {names[i]}", notes=notes)
 
     charts = [chart(columns[i], columns[j]) for i, j in pairs]
-    return Panel(f"The rows, and the region that holds 95% of {whose}", charts, height=3 if pairs[1:] else 3.8)
+    return Panel(f"The rows, and the region that contains 95% of {whose}", charts, height=3 if pairs[1:] else 3.8)
 
 
 def profiles(view: View, variable: Variable) -> Panel:

@@ -85,5 +85,5 @@ def states(scene: Scene, state: Variable) -> Panel:
             layers.append(Layer("rule", [len(scene.rows) + 0.5], colour=GREY, style="thin dashed"))
             notes.append("Beyond the dashed line it is a forecast.")
         charts.append(Chart(Axis("row"), Axis(short(name)), layers, notes=notes))
-    title = f"The smoothed {state.name}, and 1.96 deviations to each side"
+    title = f"The smoothed {state.name}, ± 1.96 standard deviations"
     return Panel(title, charts, height=1.7 + 0.6 / len(charts), across=1)

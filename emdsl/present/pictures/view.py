@@ -88,7 +88,7 @@ class View:
         if np.ptp(self.scene.rows.weight):
             notes.append("A larger dot counts for more rows.")
         if gaps := np.isnan(values).sum():
-            notes.append(f"Not drawn: {plural(gaps, 'row')} with a gap.")
+            notes.append(f"Not drawn: {plural(gaps, 'row')} with a missing value.")
         return notes
 
     def is_stray(self, values: np.ndarray) -> np.ndarray:

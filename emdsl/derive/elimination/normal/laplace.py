@@ -236,8 +236,8 @@ def _check_smooth(terms: Iterable[Term], hidden: list[Continuous]) -> None:
             fix = "Laplace's approximation goes by the curvature. For heavy tails, use Logistic or StudentT."
             raise ModelError(term.owner.span, cause, fix)
         if any(holds(mass, *(unknown.array for unknown in hidden)) for mass in term.body.atoms(LogMass)):
-            cause = "these latents need the tails of this law as formulas, and here they would have to be integrated"
-            fix = "Censor or truncate on one side only, and use a law such as Normal, LogNormal or Weibull."
+            cause = "these latents need the tails of this distribution as formulas, but they are integrals"
+            fix = "Censor or truncate on one side only, and use a distribution such as Normal, LogNormal or Weibull."
             raise ModelError(term.owner.span, cause, fix)
 
 
