@@ -73,12 +73,16 @@ def satterthwaite(root: np.ndarray, changes: np.ndarray) -> np.ndarray:
 
 def wald(record: Record, values: np.ndarray, gradients: np.ndarray) -> Wald:
     """Returns the inference on quantities that have these values and gradients [quantity, entry] at the estimates."""
+    errors = np.sqrt((gradients @ np.nan_to_num(record.covariance) * gradients).sum(1).clip(0))
+    plain = Wald(values, errors, np.full(len(values), np.inf))
     if not (small := record.small_sample):
-        variances = (gradients @ np.nan_to_num(record.covariance) * gradients).sum(1)
-        return Wald(values, np.sqrt(variances.clip(0)), np.full(len(values), np.inf))
+        return plain
     root = gradients @ small["root"]
-    centre = values + gradients @ small["shift"]
-    return Wald(centre, np.linalg.norm(root, axis=1), satterthwaite(root, small["changes"]))
+    corrected = Wald(
+        values + gradients @ small["shift"], np.linalg.norm(root, axis=1), satterthwaite(root, small["changes"])
+    )
+    # A variance that only the restricted fit puts on an edge has no error there.
+    return Wald(*np.where(corrected.se < errors / 2, plain, corrected))
 
 
 def joint_test(record: Record, values: np.ndarray, gradients: np.ndarray) -> JointTest:

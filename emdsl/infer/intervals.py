@@ -50,12 +50,10 @@ class Intervals:
             for at in derived[(wald.se[derived] > 0) & (quantile(df[derived]) < np.inf)]:
                 step = errors.deviations @ errors.root[at, :-1] * quantile(df[at]) / wald.se[at]
                 ends[:, at] = _followed(self.reported.values, at, spread, step)
-        # Where the restricted estimate lies on an edge and this one does not, this one's own interval stands.
+        # Where the restricted estimate lies on an edge and this one does not, the plain interval stands.
         plain = Wald(estimates, as_vector(record.se, record.derived_se), np.inf * df).interval(*self._limits)
-        ends, dfs = (
-            np.where(np.isnan(ends), plain, ends),
-            by_name(record, np.where(has_error & (df < np.inf), df, np.nan)),
-        )
+        ends = np.where(np.isnan(ends), plain, ends)
+        dfs = by_name(record, np.where(has_error & (df < np.inf), df, np.nan))
         record = replace(record, intervals=by_name(record, ends), df={name: dfs[name] for name in record.params})
         if not restricted:
             return record
@@ -116,10 +114,8 @@ class Intervals:
         surface.problem.meter.stage, limit = "profiling", self._limits[:, at]
         ends = np.clip(profile_interval(surface, value), *limit)
         is_reached = np.isfinite(limit) & (np.abs(ends - limit) < REACHED * np.abs(value(surface.start) - limit))
-        ends, estimate = (
-            np.where(is_reached, limit, ends),
-            as_vector(self.fitted.record.params, self.fitted.record.derived)[at],
-        )
+        ends = np.where(is_reached, limit, ends)
+        estimate = as_vector(self.fitted.record.params, self.fitted.record.derived)[at]
         # An estimate on an edge lies a little beyond what the surface can reach.
         gaps = (estimate - ends) * [-1, 1]
         return np.where((gaps > 0) & (gaps < 10 * REACHED * (ends[1] - ends[0])), estimate, ends)

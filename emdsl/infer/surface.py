@@ -96,6 +96,8 @@ class _Hold(NamedTuple):
 
 
 class Surface:
+    """Its coordinates x are those that can move: first the q of the other parameters, and then the p coefficients."""
+
     def __init__(self, spread: Spread, verdict: Verdict, coefficients: Collection[str], is_quadratic: bool) -> None:
         """If the likelihood `is_quadratic` in the coefficients, long steps lose nothing and keep more digits."""
         self.spread, self.verdict, self.problem, self.coords = spread, verdict, spread.problem, spread.coords
@@ -106,9 +108,9 @@ class Surface:
         self.variances = [p for p in parameters if p.domain.is_scale and p.name not in coefficients]
         is_variance = self.coords.is_log & self.coords.marking(self.variances)
         powers, errors = per_entry(parameters, lambda p: p.domain.power), np.linalg.norm(spread.deviations, axis=1)
-        is_moving, self.edges = errors > 0, [edge for edge in verdict.edges if edge.kind is Kind.LOW]
+        is_moving = errors > 0
         self.is_regular = is_moving.sum() == spread.deviations.shape[1]
-        self.edges = [edge for edge in self.edges if is_variance[edge.coordinates[0]]]
+        self.edges = [edge for edge in verdict.edges if edge.kind is Kind.LOW and is_variance[edge.coordinates[0]]]
         for edge in self.edges:
             is_moving[self._held_with(edge.coordinates[0])] = True
         self.moving = np.r_[np.flatnonzero(is_moving & ~is_coefficient), np.flatnonzero(is_moving & is_coefficient)]
@@ -215,11 +217,11 @@ class Surface:
         """Returns the gradients [step, coordinate] after each of these steps [coefficient, step]."""
         return np.array([self._slope(x + np.r_[np.zeros(self.q), step], point) for step in steps.T]).reshape(-1, len(x))
 
-    def information(self, x: np.ndarray, axes: np.ndarray, point: Point | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def information(self, x: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the coefficients' information and their slope, both along these axes."""
-        at_x = point or self._value(x)[0]
-        slope, length = self._slope(x, at_x, False), self.step / 10
-        matrix = (slope - self._slopes(x, at_x, length * axes))[:, self.q :] @ axes / length
+        point = self._value(x)[0]
+        slope, length = self._slope(x, point, False), self.step / 10
+        matrix = (slope - self._slopes(x, point, length * axes))[:, self.q :] @ axes / length
         return (matrix + matrix.T) / 2, slope[self.q :] @ axes
 
     def at(self, x: np.ndarray, axes: np.ndarray) -> Place:
@@ -293,10 +295,9 @@ class Surface:
         for length in 0.3 ** np.arange(6) / max(1, self.log_length(step) / LONGEST):
             x = here.x + length * here.along(step)
             x, drift = hold.restored(x) if hold else (x, 0)
+            if not abs(drift) < NOTICEABLE:
+                continue
             with suppress(np.linalg.LinAlgError):
-                if (
-                    abs(drift) < NOTICEABLE
-                    and (there := self.at(x, here.axes)).value - drift > here.value - NEGLIGIBLE * is_fine
-                ):
+                if (there := self.at(x, here.axes)).value - drift > here.value - NEGLIGIBLE * is_fine:
                     return there
         return None
