@@ -101,6 +101,7 @@ def test_help_loads_no_heavy_library():
             for name in [
                 "tutorial",
                 "survey",
+                "fitting",
                 "analysis",
                 "intervals",
                 "means",
