@@ -100,6 +100,7 @@ def test_help_loads_no_heavy_library():
             f"docs/{name}.md"
             for name in [
                 "tutorial",
+                "recipes",
                 "survey",
                 "fitting",
                 "analysis",
