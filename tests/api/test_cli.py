@@ -109,6 +109,10 @@ def test_help_loads_no_heavy_library():
                 "prediction",
                 "groups",
                 "series",
+                "data",
+                "exact",
+                "integration",
+                "censoring",
                 "teaching",
             ]
         ),
