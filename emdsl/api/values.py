@@ -64,11 +64,19 @@ def as_texts(given: Any) -> list[str]:
 def checked_margins(by: Any, at: Any, above: Any) -> tuple[list[str], dict[str, list[str]], list[float]]:
     if not isinstance(at, Mapping | None) or not all(map(as_texts, (at or {}).values())):
         raise UsageError('at maps columns to a value or a list of values, as in {"age": [40, 60]}')
-    limits = [] if above is None else as_texts(above)
+    limits = [] if above is None else _spread_out(above)
     for text in (text for text in limits if not is_number(text) or not np.isfinite(value_of(text))):
         raise UsageError(f"above takes numbers, and {quote(text)} is none")
-    given = {str(name): as_texts(values) for name, values in (at or {}).items()}
+    given = {str(name): _spread_out(values) for name, values in (at or {}).items()}
     return [] if by is None else as_texts(by), given, list(dict.fromkeys(map(value_of, limits)))
+
+
+def _spread_out(given: Any) -> list[str]:
+    """Returns the values as text. One range, such as 0..500, becomes enough numbers for a curve."""
+    texts = as_texts(given)
+    if len(texts) == 1 and len(ends := texts[0].split("..")) == 2 and all(map(is_number, ends)):
+        return [f"{value:.12g}" for value in np.linspace(value_of(ends[0]), value_of(ends[1]), 51)]
+    return texts
 
 
 def check_idle(data: Any, *options: Any) -> None:

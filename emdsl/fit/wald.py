@@ -1,9 +1,11 @@
 """Intervals and tests for functions of a fit's estimates, with the correction for small samples that its record holds.
 
-A gradient has a column for each row of `vcov`. An entry with no standard error is taken as known, so it is for the
-caller to give a reason where a quantity depends on one that the data do not determine.
+Their slopes [quantity, axis] are along the axes of a root of the estimates' covariance, which is that of the record's
+`small_sample` if it has one. An entry with no standard error is taken as known, so it is for the caller to give a
+reason where a quantity depends on one that the data do not determine.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -71,34 +73,34 @@ def satterthwaite(root: np.ndarray, changes: np.ndarray) -> np.ndarray:
     return np.where(df < ENDLESS, df, np.inf)
 
 
-def wald(record: Record, values: np.ndarray, gradients: np.ndarray) -> Wald:
-    """Returns the inference on quantities that have these values and gradients [quantity, entry] at the estimates."""
-    errors = np.sqrt((gradients @ np.nan_to_num(record.covariance) * gradients).sum(1).clip(0))
-    plain = Wald(values, errors, np.full(len(values), np.inf))
-    if not (small := record.small_sample):
-        return plain
-    root = gradients @ small["root"]
-    corrected = Wald(
-        values + gradients @ small["shift"], np.linalg.norm(root, axis=1), satterthwaite(root, small["changes"])
-    )
-    # A variance that only the restricted fit puts on an edge has no error there.
-    return Wald(*np.where(corrected.se < errors / 2, plain, corrected))
+def wald(record: Record, centres: np.ndarray, slopes: np.ndarray) -> Wald:
+    small = record.small_sample
+    df = satterthwaite(slopes, small["changes"]) if small else np.full(len(centres), np.inf)
+    return Wald(centres, np.linalg.norm(slopes, axis=1), df)
 
 
-def joint_test(record: Record, values: np.ndarray, gradients: np.ndarray) -> JointTest:
+def range_along(value_after: Callable[[float], float]) -> tuple[float, float]:
+    """Returns the least and the greatest value of a function over the lengths from -1 to 1."""
+    values = [value_after(length) for length in (-1, -0.99, 0.99, 1)]
+    for side in () if (np.diff(values) > 0).all() else (1, -1):
+        best = 0.0
+        for reach in 0.2 ** np.arange(4):  # ever closer to where it turns back
+            lengths = np.clip(best + np.linspace(-reach, reach, 11), -1, 1)
+            values += map(value_after, lengths)
+            best = lengths[np.argmax(np.nan_to_num(side * np.array(values[-11:]), nan=-np.inf))]
+    return np.fmin.reduce(values), np.fmax.reduce(values)
+
+
+def joint_test(record: Record, centres: np.ndarray, slopes: np.ndarray) -> JointTest:
     """Tests that all these quantities are zero, as lmerTest does. Those that follow from the others are not counted."""
-    if small := record.small_sample:
-        covariance = (root := gradients @ small["root"]) @ root.T
-    else:
-        covariance = gradients @ np.nan_to_num(record.covariance) @ gradients.T
-    each = wald(record, values, gradients)
+    covariance, each = slopes @ slopes.T, wald(record, centres, slopes)
     units = np.where(each.se > 0, each.se, np.inf)
     sizes, axes = np.linalg.eigh(covariance / units / units[:, None])
     if not (count := int((is_real := sizes > REDUNDANT).sum())):
         return JointTest(np.nan, 0, np.nan, np.nan)
     f = float(((each.centre / units @ axes[:, is_real]) ** 2 / sizes[is_real]).mean())
     parts = np.linalg.eigh(covariance)[1].T[-count:]  # uncorrelated, so that the mean of F is a sum over them
-    dfs = wald(record, parts @ values, parts @ gradients).df
+    dfs = wald(record, parts @ centres, parts @ slopes).df
     with np.errstate(divide="ignore"):
         denominator = float(2 + 1 / np.mean(1 / (dfs - 2)) if dfs.min() > 2 else min(2, dfs.mean()))
     return JointTest(f, count, denominator, float(fdtrc(count, min(denominator, ENDLESS), f)))

@@ -15,18 +15,23 @@ from emdsl.algebra.indices import replaced
 from emdsl.data.tables.cells import as_objects
 from emdsl.errors import ModelError, Source, Span, UsageError, listing
 from emdsl.fit.record import CONSTANT, UNIDENTIFIED
-from emdsl.fit.wald import REDUNDANT, joint_test
+from emdsl.fit.wald import joint_test, quantile, range_along
+from emdsl.infer.intervals import MAX_FOLLOWED
 from emdsl.infer.terms import Rows, effects_in
+from emdsl.infer.uncertainty import as_vector
 from emdsl.language.laws import Tensor
 from emdsl.language.model import limits
 from emdsl.language.model.hypotheses import read_hypothesis
 from emdsl.language.model.ir import Derived
+from emdsl.language.model.values import derived_values
 from emdsl.predict import labels
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.gradients import LOST, Probes, Quantities
+from emdsl.predict.surroundings import STEP, Surroundings
 from emdsl.present.findings import Findings
 
 NAN = math.nan
+LENGTHS = np.sinh(np.linspace(-3, 3, 121))  # along a line, in half-widths of the usual interval
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,9 @@ class Question:
     rows: list[Rows]
     span: Span | None = None  # if a user wrote it
     quantity: Derived | None = None
+
+    def values(self, fitted: FittedModel) -> np.ndarray:
+        return np.concatenate([np.ravel(rows(fitted.known)) for rows in self.rows])
 
 
 class Answer(NamedTuple):
@@ -61,8 +69,10 @@ def questions_of(fitted: FittedModel, texts: Sequence[str]) -> list[Question]:
     for effect in effects:
         terms.setdefault((effect.term, effect.owners), []).append(effect.rows)
     counts = Counter(term for term, _ in terms)
+    bounded = [param.name for param in fitted.model.params if not param.domain.is_real]  # variances are no effects
     return [
-        Question(f"{term} ({owners})" if counts[term] > 1 else term, rows) for (term, owners), rows in terms.items()
+        Question(term if counts[term] == 1 and owners not in bounded else f"{term} ({owners})", rows)
+        for (term, owners), rows in terms.items()
     ]
 
 
@@ -83,15 +93,13 @@ def _question(fitted: FittedModel, source: Source) -> Question:
 
 
 def tested(fitted: FittedModel, questions: Sequence[Question]) -> Findings:
-    def parts(at: FittedModel) -> list[np.ndarray]:
-        return [np.concatenate([np.ravel(rows(at.known)) for rows in question.rows]) for question in questions]
-
     probes, answers, warnings = Probes(fitted), list[Answer](), []
-    measured = probes.measured(lambda at: np.concatenate(parts(at)))
-    for question, part in zip(questions, np.split(measured, np.cumsum(list(map(len, parts(fitted)))), 1)):
+    measured = probes.measured(lambda at: np.concatenate([question.values(at) for question in questions]))
+    counts = [len(question.values(fitted)) for question in questions]
+    for question, part in zip(questions, np.split(measured, np.cumsum(counts), 1)):
         quantities = probes.quantities(part, is_as_typed=True)
         answer = _estimated if question.quantity else _equations if question.span else _term
-        answers += answer(fitted, question, quantities)
+        answers += answer(probes.around, question, quantities)
         if question.span and (quantities.rests_on_references & (quantities.notes == "")).any():
             warnings.append(f"{question.name} is relative to the entries that the fit set to zero as references.")
     terms, notes, shown, *figures = zip(*answers)
@@ -111,14 +119,15 @@ def _about_terms(fitted: FittedModel) -> Iterator[str]:
         yield f"Not tested, for lack of a plain coefficient: {listing(others)}."
 
 
-def _estimated(fitted: FittedModel, question: Question, quantities: Quantities) -> Iterator[Answer]:
+def _estimated(around: Surroundings, question: Question, quantities: Quantities) -> Iterator[Answer]:
     assert question.quantity
+    fitted = around.fitted
     param, wald, joint = question.quantity.as_parameter, quantities.wald, fitted.compiler.usual.derivation.joint
     shape = param.lengths(fitted.known)
     record = replace(fitted.record, derived={param.name: np.zeros(shape)})
     axes = labels.axes_of_derived(fitted.model, joint, question.quantity, record)
     t, p = (wald.t, wald.p) if param.domain.is_real else (NAN * wald.t, NAN * wald.p)
-    figures = t, wald.df, p, quantities.values, quantities.se, *wald.interval(param.domain.low, param.domain.high)
+    figures = t, wald.df, p, quantities.values, quantities.se, *_intervals(around, question, quantities)
     for entry, names in labels.entries(param, axes, shape):
         at = np.ravel_multi_index(entry, shape) if shape else 0
         law = "z" if math.isinf(wald.df[at]) else f"t({wald.df[at]:.4g})"
@@ -127,23 +136,76 @@ def _estimated(fitted: FittedModel, question: Question, quantities: Quantities) 
         yield Answer(term, quantities.notes[at], shown, *(line[at] for line in figures))
 
 
-def _equations(fitted: FittedModel, question: Question, quantities: Quantities) -> Iterator[Answer]:
-    """Refuses equations that the data cannot test. One that holds whatever the parameters are is passed over."""
+def _intervals(around: Surroundings, question: Question, quantities: Quantities) -> np.ndarray:
+    """Returns each value's range along the line on which it changes fastest, as for a derived quantity.
+
+    One that goes with a single row of the fit's table follows that row's interval, which may be a profile's.
+    """
+    assert question.quantity
+    domain, wald, record = question.quantity.as_parameter.domain, quantities.wald, around.fitted.record
+    ends = wald.interval(domain.low, domain.high)
+    places = np.flatnonzero((wald.se > 0) & (quantile(wald.df) < np.inf)) if len(wald.se) <= MAX_FOLLOWED else []
+    partners = _partners(around, quantities.slopes) if record.profiled or "replicates" in record.se_method else {}
+    for at in places:
+        step = quantities.slopes[at] * quantile(wald.df[at]) / wald.se[at]
+        if at in partners:
+            ends[:, at] = _beside(around, question, at, partners[at], step)
+        else:
+            ends[:, at] = range_along(lambda length, at=at, step=step: question.values(around.at(length * step))[at])
+    return ends
+
+
+def _reported(fitted: FittedModel) -> np.ndarray:
+    params = fitted.record.params
+    return as_vector(params, derived_values(fitted.model, params, fitted.record.sizes))
+
+
+def _partners(around: Surroundings, slopes: np.ndarray) -> dict[int, int]:
+    """Returns, for each value that has one, the reported value whose slopes point the same way or the opposite."""
+    sides = [[_reported(around.at(side * step)) for step in STEP * np.eye(len(around.axes))] for side in (1, -1)]
+    theirs, has_ends = np.subtract(*sides).T, ~np.isnan(_reported_ends(around.fitted)).any(0)
+    with np.errstate(all="ignore"):
+        cosines = slopes @ theirs.T / np.outer(np.linalg.norm(slopes, axis=1), np.linalg.norm(theirs, axis=1))
+    return {int(at): int(other) for at, other in np.argwhere((np.abs(cosines) > 1 - 1e-7) & has_ends)}
+
+
+def _reported_ends(fitted: FittedModel) -> np.ndarray:
+    return np.hstack([ends.reshape(2, -1) for ends in fitted.record.intervals.values()])
+
+
+def _beside(around: Surroundings, question: Question, at: int, partner: int, step: np.ndarray) -> tuple[float, float]:
+    """Returns a value's range along a line, over the part on which its partner lies within its own interval."""
+    others = np.array([_reported(around.at(length * step))[partner] for length in LENGTHS])
+    order = np.argsort(others)
+    start, end = np.interp(ends := _reported_ends(around.fitted)[:, partner], others[order], LENGTHS[order])
+
+    def value_after(share: float) -> float:
+        return question.values(around.at((start + end + share * (end - start)) / 2 * step))[at]
+
+    is_itself = np.isclose(question.values(around.at(step))[at], _reported(around.at(step))[partner], 1e-9, 0)
+    return tuple(ends) if is_itself else range_along(value_after)
+
+
+def _equations(around: Surroundings, question: Question, quantities: Quantities) -> Iterator[Answer]:
+    """Tests the distance to the nearest values at which the equations hold, however those are written.
+
+    Equations that the data cannot test are refused. One that holds whatever the parameters are is passed over.
+    """
     assert question.span
-    values, gradients, notes, wald, *_ = quantities
+    values, _, slopes, notes, *_ = quantities
     is_idle = np.isin(notes, [CONSTANT, LOST]) & (np.abs(values) < 1e-9)
     for note in notes[(notes != "") & ~is_idle | is_idle.all()]:
         raise ModelError(question.span, f"the data cannot test this, as it rests on what is {note}")
-    slopes = gradients[~is_idle] * np.sqrt(np.nan_to_num(fitted.record.covariance.diagonal()))
-    slopes, gaps = (table / np.linalg.norm(slopes, axis=1) for table in (slopes.T, values[~is_idle]))
-    if np.abs(slopes.T @ np.linalg.lstsq(slopes.T, gaps, REDUNDANT)[0] - gaps).max() > 1e-4 * np.abs(gaps).max():
-        raise ModelError(question.span, "these equations contradict each other")
-    yield _joint(fitted, question.name, values[~is_idle], gradients[~is_idle])
+    if not (nearest := around.nearest_zero(lambda at: question.values(at)[~is_idle], slopes[~is_idle])):
+        cause = "these equations contradict each other, or" if len(values) > 1 else "this is impossible, or"
+        raise ModelError(question.span, f"{cause} the estimates are too far away for a test")
+    place, slopes = nearest
+    yield _joint(around.fitted, question.name, -slopes @ place, slopes)
 
 
-def _term(fitted: FittedModel, question: Question, quantities: Quantities) -> Iterator[Answer]:
+def _term(around: Surroundings, question: Question, quantities: Quantities) -> Iterator[Answer]:
     """Entries that are held, as references are, do not count. Nor do those that no row of the data bears on."""
-    values, gradients, notes, *_, drifts = quantities
+    _, gradients, slopes, notes, wald, _, drifts = quantities
     is_idle = ~gradients.any(1) & np.isin(notes, [CONSTANT, UNIDENTIFIED])
     reasons = [note for note in notes[~is_idle] if note]
     if not reasons and (is_idle.all() or drifts[~is_idle].any() and not (is_idle & drifts).any()):
@@ -151,11 +213,11 @@ def _term(fitted: FittedModel, question: Question, quantities: Quantities) -> It
     yield (
         Answer(question.name, reasons[0])
         if reasons
-        else _joint(fitted, question.name, values[~is_idle], gradients[~is_idle])
+        else _joint(around.fitted, question.name, wald.centre[~is_idle], slopes[~is_idle])
     )
 
 
-def _joint(fitted: FittedModel, name: str, values: np.ndarray, gradients: np.ndarray) -> Answer:
-    f, df, denominator, p = joint_test(fitted.record, values, gradients)
+def _joint(fitted: FittedModel, name: str, centres: np.ndarray, slopes: np.ndarray) -> Answer:
+    f, df, denominator, p = joint_test(fitted.record, centres, slopes)
     law, statistic = (f"chi-square({df})", f * df) if math.isinf(denominator) else (f"F({df}, {denominator:.4g})", f)
     return Answer(name, "", f"{law} = {statistic:.2f}", statistic, df, p)

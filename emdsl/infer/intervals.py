@@ -9,7 +9,7 @@ import numpy as np
 from emdsl.errors import listing
 from emdsl.fit.engine.coordinates import Function, per_entry
 from emdsl.fit.record import BOUNDARY, Record, SmallSample
-from emdsl.fit.wald import Wald, quantile, satterthwaite
+from emdsl.fit.wald import Wald, quantile, range_along, satterthwaite
 from emdsl.infer.information import Errors, Spread
 from emdsl.infer.profile import PLACES, profile_interval
 from emdsl.infer.restricted import DEAR, Restricted
@@ -126,17 +126,5 @@ def _names(record: Record, marks: np.ndarray) -> list[str]:
 
 
 def _followed(values_at: Function, at: int, spread: Spread, step: np.ndarray) -> tuple[float, float]:
-    """Returns one value's range as the parameters move by this step to either side, which keeps to all their limits.
-
-    A long step up a log is taken as a straight one, as the delta method would.
-    """
-
-    def after(length: float) -> float:
-        move = length * step
-        move = np.where(spread.coords.is_log & (move > 1), 1 + np.log(move), move)
-        return values_at(spread.coords.params(spread.position + move))[at]
-
-    values = [after(length) for length in (-1, -0.99, 0.99, 1)]
-    if not (np.diff(values) > 0).all():
-        values = [after(length) for length in np.linspace(-1, 1, 41)]
-    return np.fmin.reduce(values), np.fmax.reduce(values)
+    """Returns one value's range as the parameters move by this step to either side, which keeps to all their limits."""
+    return range_along(lambda length: values_at(spread.coords.params_after(spread.position, length * step))[at])

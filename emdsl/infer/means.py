@@ -47,7 +47,7 @@ class Means:
         """The fit must have its standard errors."""
         probes, settings = Probes(fitted), self.settings
         keys, table = self._in_rows(*self._compared(self._averages(probes)))
-        values, _, notes, wald, se, _ = probes.quantities(table[2:])
+        values, _, _, notes, wald, se, _ = probes.quantities(table[2:])
         if fitted.model.has_once:
             notes[np.isfinite(values)], wald = DRAWN_ONCE, Wald(values, se := np.nan * values, se)
         low, high = wald.interval().clip(*table[:2]) if self.pairs else wald.interval(*table[:2])

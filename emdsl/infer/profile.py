@@ -14,6 +14,7 @@ Z = quantile(np.inf)
 PLACES = 16  # that an interval usually takes
 MAX_STEPS, LEVEL_STEPS = 30, 3  # the second in a row that lose nothing, and so show a plateau
 CLOSE = 0.03  # standard errors, from which one more step of Newton's method reaches the end
+FAR_DOWN = 100  # a loss of log-likelihood from which a climb would end anywhere, and spoil its metric
 STILL = 1e-3  # a share of its first change, by which a function that has reached its limit goes on
 OFF_ZERO = 0.02  # of a variance's coordinate, at which a gradient shows the way
 
@@ -40,7 +41,9 @@ def _upper_end(surface: Surface, function: Function) -> float:
         else:
             x = inner.x + (outer - inner.x) * np.clip((Z - inner_root) / (outer_root - inner_root), 0.2, 0.9)
         try:
-            place, metric = surface.climbed(surface.at(x, inner.axes), metric, NEGLIGIBLE / 10, function)
+            if (place := surface.at(x, inner.axes)).value < top.value - FAR_DOWN:
+                raise Lost
+            place, metric = surface.climbed(place, metric, NEGLIGIBLE / 10, function)
         except np.linalg.LinAlgError:
             outer, outer_root = x, 2 * Z
             continue

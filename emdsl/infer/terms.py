@@ -8,11 +8,12 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from sympy import Expr, Mul
+from sympy import Expr, Mul, Tuple
 
 from emdsl.algebra.calculus import degree
 from emdsl.algebra.evaluate import Values, tabulate
 from emdsl.algebra.indices import arrays, free, refs, rename, replaced, walk
+from emdsl.algebra.nodes import Pick
 from emdsl.algebra.symbols import Index, Ref, lag_of, ordered
 from emdsl.data.columns.design import Design
 from emdsl.derive.implied import NoFormula, conditional_mean
@@ -32,14 +33,27 @@ class Effect(NamedTuple):
 
 def effects_in(model: Model, record: Record) -> Iterator[Effect]:
     arguments = (part for variable in model.variables if variable.law for part in expressions_in(variable.law))
-    for product in dict.fromkeys(node for part in arguments for node in walk(part) if isinstance(node, Mul)):
-        yield from _of_product(model, record, product)
+    for node in dict.fromkeys(node for part in arguments for node in walk(part)):
+        if isinstance(node, Mul):
+            yield from _of_product(model, record, node)
+        elif isinstance(node, Pick):
+            yield from _of_list(record, *node.args)
     for (array, axis), choosers in model.choosers.items():
         if array.role == "param":
             entry, names = model.param(array.name).entry, [data.name for data in choosers]
             term = ", ".join(dict.fromkeys(column for name in names for column in record.columns[name]))
             rows = partial(tabulate, entry - rename(entry, {entry.indices[axis]: 1}), entry.indices)
             yield Effect(term, array.name, rows, names)
+
+
+def _of_list(record: Record, position: Expr, *items: Expr) -> Iterator[Effect]:
+    """Yields the effects of a label that chooses from a list, as in [0, delta][sex]."""
+    names = [array.name for array in arrays(position, "data")]
+    owners = ", ".join(array.name for array in arrays(Tuple(*items), "param"))
+    if names and owners and not arrays(position, "latent") and not arrays(Tuple(*items), "data", "latent"):
+        term = ", ".join(dict.fromkeys(column for name in names for column in record.columns[name]))
+        for gap in (item - items[0] for item in items[1:]):
+            yield Effect(term, owners, partial(tabulate, gap, ordered(free(gap))), names)
 
 
 def _of_product(model: Model, record: Record, product: Expr) -> Iterator[Effect]:

@@ -64,7 +64,8 @@ class Findings(Summarised):
         for title, rows in list(_parts({} if outcomes is None else {"": outcomes}, len(x)))[:MAX_CHARTS]:
             figures = {name: line[rows] for name, line in self._figures.items()}
             others = {name: column[rows] for name, column in keys.items()}
-            axis, layers = (_curves if curves else _bars)(along, x[rows], others, figures)
+            label = "the limit" if along == "above" else along
+            axis, layers = (_curves if curves else _bars)(label, x[rows], others, figures)
             notes = [f"The {'bands' if curves else 'bars'} are 95% intervals, each for one estimate by itself."]
             charts.append(Chart(axis, Axis(self._subject), layers, title=title, notes=notes))
         return Panel(self._title, charts, height=4.2 if len(charts) == 1 else 3, across=3)

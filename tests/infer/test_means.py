@@ -253,3 +253,62 @@ def test_the_commands_work_out_errors_guard_labels_and_draw(cli, tmp_path):
     assert cli("test", "fit.json", "data.csv", "--format", "csv").stdout.startswith("term,statistic,df,p\nwool,")
     assert "not the one that was fitted" in cli("test", "fit.json", "other.csv", status=1).stderr
     assert "is an input" in cli("means", "fit.json", "data.csv", "-o", "data.csv", status=2).stderr
+
+
+FRAILTY = """distribution Hazard(t | k : positive, r : positive) on positive
+    pdf r * k * t^(k - 1) * exp(-r * t^k)
+    cdf 1 - exp(-r * t^k)
+param nu : positive
+param shape : positive
+param a : real
+param b[P] : real
+data status
+data x[P] from factor(sex), age, disease
+latent w per id ~ Gamma(nu, rate=nu)
+observed time ~ Censored(Hazard(shape, w * exp(a + b @ x)), event=status)
+let theta = 1 / nu
+let hr[j in P] = exp(b[j])
+"""
+KIDNEY = pd.read_csv(DATA / "kidney.csv")
+
+
+@pytest.fixture(scope="module")
+def frailty():
+    return emdsl.parse(FRAILTY).fit(KIDNEY, se=True)
+
+
+def test_a_new_quantity_has_the_interval_that_the_fit_would_give_it(frailty):
+    low, high = frailty.to_dict()["intervals"]["theta"]
+    ratio = np.array(frailty.to_dict()["intervals"]["hr"])[:, -1]
+    asked = frailty.test(KIDNEY, "1 / nu", "sqrt(theta)", 'exp(b["disease=PKD"])', 'b["age"]^2')
+    assert figures(asked, "low", "high")[:, :3].T == close([[low, high], [low**0.5, high**0.5], ratio], 5e-3)
+    assert figures(asked, "low")[3] == pytest.approx(0, abs=1e-8)
+
+
+def test_a_hypothesis_has_one_answer_however_it_is_written(frailty):
+    texts = 'b["disease=PKD"] = 0', 'hr["disease=PKD"] = 1', '1 / hr["disease=PKD"] - 1 = 0'
+    assert figures(frailty.test(KIDNEY, *texts), "p") == close([frailty.table()["p"][-1]] * 3, 1e-3)
+    with pytest.raises(emdsl.Error, match="impossible"):
+        frailty.test(KIDNEY, "theta / (theta + 2) = 1.5")
+
+
+def test_the_intervals_of_means_do_not_depend_on_which_estimates_are_shown(frailty):
+    restricted = emdsl.parse(FRAILTY).fit(KIDNEY, se=True, reml=True)
+    plain, wanted = (figures(fit.means(KIDNEY, "sex", above=365), "low", "high") for fit in (frailty, restricted))
+    assert plain == close(wanted, 0.02)
+    assert figures(frailty.means(KIDNEY, above="0..500"), "above") == close(np.arange(0, 501, 10))
+
+
+def test_the_profile_of_a_reciprocal_is_followed_past_its_pole():
+    """By a likelihood written in R, the frailty's variance lies between 0 and 1.013."""
+    ends = emdsl.parse(FRAILTY).fit(KIDNEY, profile=True).to_dict()["intervals"]["theta"]
+    assert ends == pytest.approx([0, 1.013], abs=2e-3)
+
+
+def test_a_label_that_chooses_from_a_list_is_tested_and_a_variance_is_named():
+    model = emdsl.parse("""param a : real param gap : real param v[2] : positive data wool in 2
+        observed breaks ~ Normal(a + [0, gap][wool], var=v[wool])""")
+    tests = model.fit(WARP, se=True).test(WARP).table()
+    assert list(tests["term"]) == ["wool (gap)", "wool (v)"]
+    welch = stats.ttest_ind(*(part for _, part in WARP.groupby("wool")["breaks"]), equal_var=False)
+    assert tests["p"][0] == pytest.approx(welch.pvalue, rel=0.01)

@@ -5,7 +5,7 @@ import pytest
 
 import emdsl
 from emdsl.predict.conditioning import outcome_means
-from emdsl.predict.gradients import quantities
+from emdsl.predict.gradients import Probes
 from emdsl.predict.reading import used_rows
 
 REGRESSION = "param a : real\nparam b[P] : real\ndata x[P] from %s\nobserved y ~ Poisson(exp(a + b @ x))"
@@ -13,7 +13,8 @@ REGRESSION = "param a : real\nparam b[P] : real\ndata x[P] from %s\nobserved y ~
 
 def fitted_means(fit, table):
     rows = used_rows(fit._fitted, table)[1]
-    return quantities(fit._fitted, lambda fitted: outcome_means(fitted, rows, fitted.model.observed[0]))
+    probes = Probes(fit._fitted)
+    return probes.quantities(probes.measured(lambda fitted: outcome_means(fitted, rows, fitted.model.observed[0])))
 
 
 @pytest.mark.parametrize("origin", [0, 1e5])

@@ -72,6 +72,10 @@ class Coordinates:
     def position(self, params: Params) -> np.ndarray:
         return per_entry(self.parameters, lambda p: p.domain.unconstrain(self._framed(p.name, params[p.name])))
 
+    def params_after(self, position: np.ndarray, move: np.ndarray) -> Params:
+        """Returns the values after a move. A long move up a log is taken as straight, as in the delta method."""
+        return self.params(position + np.where(self.is_log & (move > 1), 1 + np.log(move.clip(1)), move))
+
     def params(self, position: np.ndarray) -> Params:
         parts = unflatten(self.parameters, position)
         params = {p.name: p.domain.constrain(parts[p.name]) for p in self.parameters}

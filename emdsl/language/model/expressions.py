@@ -227,8 +227,8 @@ def position_in(node: tree.Node, length: Expr, name: str, scope: Scope) -> Expr:
         if position == symbol and first < 1:
             fix = f"Write {text} + {1 - first}, or draw {text} from a Categorical, which counts from 1."
             raise ModelError(node.span, f"{text} can be {first}, but indices start at 1", fix)
-        counts = scope.number(count), scope.number(length)
-        is_part = isinstance(symbol, Index) and None not in counts and counts[0] < counts[1]  # y[k] beside y[k + 1]
+        # An index may run over a part of an axis, as in y[k] beside y[k + 1].
+        is_part = isinstance(symbol, Index) and (scope.number(count) or math.inf) < (scope.number(length) or 0)
         if position == symbol + 1 - first and not is_part:
             has = f"{name} has {scope.describe(length)} entries"
             scope.agree(count, length, node.span, f"{text} takes {scope.describe(count)} values, but {has}")

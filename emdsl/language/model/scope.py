@@ -12,7 +12,7 @@ from sympy import Expr
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.indices import free, refs
 from emdsl.algebra.symbols import Array, Index, size_symbol
-from emdsl.errors import ModelError, Span, did_you_mean
+from emdsl.errors import ModelError, Span, did_you_mean, listing
 from emdsl.language.laws import Distribution, Tensor
 from emdsl.language.model.ir import Label, Parameter
 from emdsl.language.model.variables import Variable
@@ -68,7 +68,10 @@ class Scope:
         if name.text in self.upcoming:
             fix = f"For its value in the row before, write previous({name.text})." if name.text in self.to_come else ""
             raise ModelError(name.span, f"{name.text} cannot be used here", fix)
-        fix = did_you_mean(name.text, self.names) or "Declare it above, with const, param, data or let."
+        is_in_model = any(span.source is name.span.source for span in self.upcoming.values())
+        after_fit = f"The parameters are {listing(array.name for array in self.params)}."
+        fix = "Declare it above, with const, param, data or let." if is_in_model else after_fit
+        fix = did_you_mean(name.text, self.names) or fix
         raise ModelError(name.span, f"{name.text} is not declared", fix)
 
     @contextmanager
