@@ -15,23 +15,20 @@ from emdsl.algebra.indices import replaced
 from emdsl.data.tables.cells import as_objects
 from emdsl.errors import ModelError, Source, Span, UsageError, listing
 from emdsl.fit.record import CONSTANT, UNIDENTIFIED
-from emdsl.fit.wald import joint_test, quantile, range_along
-from emdsl.infer.intervals import MAX_FOLLOWED
+from emdsl.fit.wald import joint_test
+from emdsl.infer.following import followed
 from emdsl.infer.terms import Rows, effects_in
-from emdsl.infer.uncertainty import as_vector
 from emdsl.language.laws import Tensor
 from emdsl.language.model import limits
 from emdsl.language.model.hypotheses import read_hypothesis
 from emdsl.language.model.ir import Derived
-from emdsl.language.model.values import derived_values
 from emdsl.predict import labels
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.gradients import LOST, Probes, Quantities
-from emdsl.predict.surroundings import STEP, Surroundings
+from emdsl.predict.surroundings import Surroundings
 from emdsl.present.findings import Findings
 
 NAN = math.nan
-LENGTHS = np.sinh(np.linspace(-3, 3, 121))  # along a line, in half-widths of the usual interval
 
 
 @dataclass(frozen=True)
@@ -127,63 +124,14 @@ def _estimated(around: Surroundings, question: Question, quantities: Quantities)
     record = replace(fitted.record, derived={param.name: np.zeros(shape)})
     axes = labels.axes_of_derived(fitted.model, joint, question.quantity, record)
     t, p = (wald.t, wald.p) if param.domain.is_real else (NAN * wald.t, NAN * wald.p)
-    figures = t, wald.df, p, quantities.values, quantities.se, *_intervals(around, question, quantities)
+    ends = followed(around, question.values, quantities, wald.interval(param.domain.low, param.domain.high))
+    figures = t, wald.df, p, quantities.values, quantities.se, *ends
     for entry, names in labels.entries(param, axes, shape):
         at = np.ravel_multi_index(entry, shape) if shape else 0
         law = "z" if math.isinf(wald.df[at]) else f"t({wald.df[at]:.4g})"
         term = f"{question.name} [{', '.join(names)}]" if names else question.name
         shown = "" if math.isnan(t[at]) else f"{law} = {t[at]:.2f}"
         yield Answer(term, quantities.notes[at], shown, *(line[at] for line in figures))
-
-
-def _intervals(around: Surroundings, question: Question, quantities: Quantities) -> np.ndarray:
-    """Returns each value's range along the line on which it changes fastest, as for a derived quantity.
-
-    One that goes with a single row of the fit's table follows that row's interval, which may be a profile's.
-    """
-    assert question.quantity
-    domain, wald, record = question.quantity.as_parameter.domain, quantities.wald, around.fitted.record
-    ends = wald.interval(domain.low, domain.high)
-    places = np.flatnonzero((wald.se > 0) & (quantile(wald.df) < np.inf)) if len(wald.se) <= MAX_FOLLOWED else []
-    partners = _partners(around, quantities.slopes) if record.profiled or "replicates" in record.se_method else {}
-    for at in places:
-        step = quantities.slopes[at] * quantile(wald.df[at]) / wald.se[at]
-        if at in partners:
-            ends[:, at] = _beside(around, question, at, partners[at], step)
-        else:
-            ends[:, at] = range_along(lambda length, at=at, step=step: question.values(around.at(length * step))[at])
-    return ends
-
-
-def _reported(fitted: FittedModel) -> np.ndarray:
-    params = fitted.record.params
-    return as_vector(params, derived_values(fitted.model, params, fitted.record.sizes))
-
-
-def _partners(around: Surroundings, slopes: np.ndarray) -> dict[int, int]:
-    """Returns, for each value that has one, the reported value whose slopes point the same way or the opposite."""
-    sides = [[_reported(around.at(side * step)) for step in STEP * np.eye(len(around.axes))] for side in (1, -1)]
-    theirs, has_ends = np.subtract(*sides).T, ~np.isnan(_reported_ends(around.fitted)).any(0)
-    with np.errstate(all="ignore"):
-        cosines = slopes @ theirs.T / np.outer(np.linalg.norm(slopes, axis=1), np.linalg.norm(theirs, axis=1))
-    return {int(at): int(other) for at, other in np.argwhere((np.abs(cosines) > 1 - 1e-7) & has_ends)}
-
-
-def _reported_ends(fitted: FittedModel) -> np.ndarray:
-    return np.hstack([ends.reshape(2, -1) for ends in fitted.record.intervals.values()])
-
-
-def _beside(around: Surroundings, question: Question, at: int, partner: int, step: np.ndarray) -> tuple[float, float]:
-    """Returns a value's range along a line, over the part on which its partner lies within its own interval."""
-    others = np.array([_reported(around.at(length * step))[partner] for length in LENGTHS])
-    order = np.argsort(others)
-    start, end = np.interp(ends := _reported_ends(around.fitted)[:, partner], others[order], LENGTHS[order])
-
-    def value_after(share: float) -> float:
-        return question.values(around.at((start + end + share * (end - start)) / 2 * step))[at]
-
-    is_itself = np.isclose(question.values(around.at(step))[at], _reported(around.at(step))[partner], 1e-9, 0)
-    return tuple(ends) if is_itself else range_along(value_after)
 
 
 def _equations(around: Surroundings, question: Question, quantities: Quantities) -> Iterator[Answer]:

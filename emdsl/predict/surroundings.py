@@ -47,7 +47,8 @@ class Surroundings:
         self.root[:, live] = lengths * axes.T * self.units[live]
         self.inverse[:, live] = axes.T / lengths / self.units[live]
         small = record.small_sample
-        self.shift, self.axes = (small["shift"], small["root"].T) if small else (0 * self.units, self.root)
+        self.shift: np.ndarray = small["shift"] if small else 0 * self.units
+        self.axes: np.ndarray = small["root"].T if small else self.root
         self.centre = moved(record.params, self.move(self.shift))
 
     def move(self, changes: np.ndarray) -> Params:

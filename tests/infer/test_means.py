@@ -281,7 +281,7 @@ def test_a_new_quantity_has_the_interval_that_the_fit_would_give_it(frailty):
     low, high = frailty.to_dict()["intervals"]["theta"]
     ratio = np.array(frailty.to_dict()["intervals"]["hr"])[:, -1]
     asked = frailty.test(KIDNEY, "1 / nu", "sqrt(theta)", 'exp(b["disease=PKD"])', 'b["age"]^2')
-    assert figures(asked, "low", "high")[:, :3].T == close([[low, high], [low**0.5, high**0.5], ratio], 5e-3)
+    assert figures(asked, "low", "high")[:, :3] == close(np.c_[[low, high], np.sqrt([low, high]), ratio], 5e-3)
     assert figures(asked, "low")[3] == pytest.approx(0, abs=1e-8)
 
 

@@ -19,10 +19,10 @@ WIDTH = 100
 TO_TRY = """
 Try these commands:
 
-  emdsl fit {0}.em {0}.csv --se -o {0}.json
+  emdsl fit {0}.em {table} --se -o {0}.json
   emdsl predict {0}.json {0}.csv --fitted
   emdsl derive {0}.em
-  emdsl steps {0}.em {0}.csv -o {0}.html
+  emdsl steps {0}.em {table} -o {0}.html
 """
 
 
@@ -63,7 +63,8 @@ def example(name: str) -> None:
             raise Error(f"{path} is already in this folder, so nothing was written. Move it, or go to another folder.")
     for path in (path for path in texts if not os.path.lexists(path)):
         write_text(path, texts[path])
-    emit(f"The model is in {name}.em, and its table is in {name}.csv.\n{_about(entry)}\n{TO_TRY.format(name)}")
+    commands = TO_TRY.format(name, table=f"{name}.csv {entry.get('options', '')}".strip())
+    emit(f"The model is in {name}.em, and its table is in {name}.csv.\n{_about(entry)}\n{commands}")
 
 
 def _about(entry: dict[str, Any]) -> str:
