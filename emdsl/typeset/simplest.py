@@ -60,7 +60,7 @@ def _shortened(expr: Expr) -> Expr:
         return Mul(number, *factors)
     if sum(term.has(Masked) for term in expr.args) > 1:  # nothing may leave its mask, outside which it has no value
         joined = under_one_mask(expr)
-        return _shortened(joined) if letters(joined) < letters(expr) else expr
+        return Add(*map(_shortened, Add.make_args(joined))) if letters(joined) < letters(expr) else expr
     common = Mul(*(f for f in Mul.make_args(expr.args[0]) if all(f in Mul.make_args(term) for term in expr.args)))
     return _factorised(expr) if common.is_number else common * _factorised(Add(*(term / common for term in expr.args)))
 

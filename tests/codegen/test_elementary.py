@@ -9,7 +9,7 @@ import pytest
 from scipy import special
 
 from emdsl.algebra import functions
-from emdsl.algebra.normal import LogHalfIntegral, LogMills, TruncatedMoment
+from emdsl.algebra.normal import LogHalfIntegral, LogMills, LogNormalDensity, TruncatedMoment
 from emdsl.algebra.tails import ExponentialMean
 from emdsl.codegen.llvm.drafts import Draft, Values
 from emdsl.codegen.llvm.functions import applied
@@ -100,6 +100,7 @@ TRACED = {
     functions.LogPower: 2,
     functions.LogRising: 2,
     LogMills: 1,
+    LogNormalDensity: 1,
     LogHalfIntegral: 1,
     ExponentialMean: 1,
     functions.Signum: 1,

@@ -433,7 +433,7 @@ def test_an_arm_with_no_events_gets_no_confident_effect(law):
 
 def test_a_prior_lets_a_wholly_censored_sample_be_fitted_with_a_warning():
     fit = parsed(EVENTS.replace("positive", "positive ~ Gamma(3, rate=1)")).fit({"t": [3, 4], "e": [0, 0]})
-    assert fit.params["r"] == approx(2 / 8, rel=1e-4) and "only a bound" in fit.warnings[0]
+    assert fit.params["r"] == approx(2 / 8, rel=1e-4) and "only bound" in fit.warnings[0]
 
 
 def test_fits_that_censor_differently_are_not_compared():

@@ -342,6 +342,8 @@ class Truths:
             if row is not None and row not in members:
                 return -np.inf
             if isinstance(item, Delta) and not variable.states:  # it is at a node
+                if variable.axis and variable.kind == "observed":  # the oracle holds a whole vector, or none of it
+                    raise TooLarge
                 node = self.value(item.args[1], list(at))[tuple(place - 1 for place in at.values())]
                 clamps[variable.name, row][None] = node
             elif isinstance(item, Delta):
