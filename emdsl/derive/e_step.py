@@ -140,7 +140,16 @@ def eliminated(model: Model, joint: Joint, names: Names, shares_nodes: bool = Tr
                 raise
             if _is_too_wide(model, blocked.unknown):
                 raise TooWide(blocked.unknown, blocked.term, blocked.expr) from None
-            obstacles[blocked.unknown], names.taken = _first_form(joint, blocked), set(taken)
+            obstacles[_in_the_way(joint, blocked)], names.taken = _first_form(joint, blocked), set(taken)
+
+
+def _in_the_way(joint: Joint, blocked: NoClosedForm) -> Continuous:
+    """Missing cells that are normal given a latent stay exact, and that latent gets the nodes, as it needs fewer."""
+    cells, body = blocked.unknown, blocked.expr
+    if cells.variable.kind == "latent" or blocked.term.owner is not cells.variable or degree(body, [cells.array]) > 2:
+        return cells
+    latents = (u for u in joint.continuous if u.variable.kind == "latent" and u.array in arrays(body, "latent"))
+    return next((latent for latent in latents if latent.plates == cells.plates and not latent.is_real), cells)
 
 
 def _is_too_wide(model: Model, unknown: Continuous) -> bool:

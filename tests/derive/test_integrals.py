@@ -135,6 +135,33 @@ def a_covariate_in_classes(rng):
     return text, {"x": x, "y": y}, loglik
 
 
+def a_skew_t_with_gaps(rng):
+    h, scales = 3 / rng.gamma(3, size=(150, 1)), np.exp(np.linspace(-4, 8, 241))
+    x = with_gaps(rng, h * [1, -0.5] + np.sqrt(h) * (rng.normal(size=(150, 2)) + rng.normal(size=(150, 1))), 0.15)
+    text = """param drift[2] : real param S[2, 2] : covariance latent h ~ InverseGamma(3, scale=3)
+        observed x[2] ~ MvNormal(drift * h, cov=S * h)"""
+
+    def density(row, drift, S):
+        seen = ~np.isnan(row)
+        scores = (row - scales[:, None] * drift)[:, seen] / np.sqrt(scales[:, None])
+        given = stats.multivariate_normal.pdf(scores, cov=S[seen][:, seen]) / scales ** (seen.sum() / 2)
+        return given @ (stats.invgamma.pdf(scales, 3, scale=3) * scales) / 20
+
+    return text, {"x": x}, lambda drift, S: sum(np.log(density(row, drift, S)) for row in x if not np.isnan(row).all())
+
+
+def an_effect_with_heavy_tails(rng):
+    y, grid = rng.binomial(5, special.expit(rng.standard_t(2, 150))), np.sinh(np.linspace(-12, 12, 2401))
+    text = """param s : positive latent h ~ Gamma(1, rate=1) latent u ~ Normal(0, var=s / h)
+        observed y ~ Binomial(5, logistic(u))"""
+
+    def loglik(s):
+        joint = stats.t.pdf(grid, 2, scale=np.sqrt(s)) * stats.binom.pmf(y[:, None], 5, special.expit(grid))
+        return np.log(joint @ np.hypot(1, grid) / 100).sum()
+
+    return text, {"y": y}, loglik
+
+
 def bifactor_loglik(chance, passage):
     """`chance` takes the general and the specific scores, and gives [general, specific, person, item]."""
     chances = chance(NODES[10:-10, None, None, None], NODES[10:-10, None, None])
@@ -211,6 +238,8 @@ CASES = [
     six_covariates,
     a_covariate_of_a_group,
     named_factors,
+    a_skew_t_with_gaps,
+    an_effect_with_heavy_tails,
     a_gamma_covariate_of_survival,
     a_covariate_in_a_mixed_model,
     a_covariate_in_classes,
@@ -220,7 +249,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("case", only(CASES[:4], CASES))
+@pytest.mark.parametrize("case", only(CASES[:6], CASES))
 def test_a_fit_is_the_top_of_a_likelihood_written_by_hand(case):
     text, table, loglik = case(rng := np.random.default_rng(1))
     fit = emdsl.parse(text).fit(table, restarts=1)

@@ -41,6 +41,8 @@ def _arguments(derivation: Derivation, nodes: Nodes) -> Iterator[str]:
     yield f"shapes=lambda sizes: {tuple_of(*shapes)}"
     yield f"batch=lambda rows, sizes: {_shape(model, nodes.batch)}"
     yield f"is_shared={nodes.is_shared}"
+    if nodes.has_mixed_prior:
+        yield "has_mixed_prior=True"
     names = {
         "cells": [unknown.array.name for unknown in nodes.values if unknown.variable.kind == "observed"],
         "outer": [other.name for other in derivation.nodes if other.index in nodes.batch],

@@ -119,6 +119,7 @@ class Integral:
     cells: tuple[str, ...] = ()  # those of the unknowns that are read from the rows, and have gaps
     per: str | None = None  # the grouping, if a group has one value of each of those
     is_rigid: bool = False  # a statistic has an entry for each node, so that all blocks need as many
+    has_mixed_prior: bool = False  # that depends on an inner latent, so that its tails are longer than `priors` says
     outer: tuple[str, ...] = ()  # the integrals for each of whose nodes this one is taken
     inner: tuple[str, ...] = ()  # those that are taken for each of its nodes
 
@@ -330,7 +331,8 @@ class Integrating(ModuleWrapper):
         if np.abs(rule[0]).max() > FAR_OUT:
             centre, logs = np.split(frame.centre, modes, -1)[0], log_prior(points)
             if not integral.is_shared:  # where the prior is nothing, a likelihood that makes up for it is rounding
-                logs = np.where(logs < log_prior(centre[None]) - NOTHING, -np.inf, log_joint(points))
+                least = -np.inf if integral.has_mixed_prior else log_prior(centre[None]) - NOTHING
+                logs = np.where(logs < least, -np.inf, log_joint(points))
                 logs[logs == np.inf] = -np.inf  # a truncation has kept nothing there
             is_lost = ~(logs > np.fmax.reduce(logs, 0) - NOTHING) & np.isfinite(logs).any(0)
             points = np.where(is_lost[:, None], centre, points)

@@ -43,6 +43,13 @@ class Nodes(Class):
         return all(unknown.variable.unit == unknown.variable.held_by for unknown in self.values)
 
     @property
+    def has_mixed_prior(self) -> bool:
+        """Whether the unknowns' own laws depend on a latent that is integrated first, as a t's does on its scale."""
+        mine = {unknown.array for unknown in self.values}
+        terms = (term for term in self.terms if any(term.owner is unknown.variable for unknown in self.values))
+        return any(set(arrays(term.body, "latent")) - mine for term in terms)
+
+    @property
     def is_shared(self) -> bool:
         return not any(index.is_unit for index in self.batch)
 
