@@ -20,6 +20,7 @@ from emdsl.infer.verdict import COINCIDE, EMPTY, Verdict
 from emdsl.language.laws import Categorical
 from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
+from emdsl.numerics.tolerances import NOTICEABLE
 from emdsl.predict.labels import entry_name
 from emdsl.rows.blocks import Block
 from emdsl.rows.independence import Independence
@@ -47,6 +48,7 @@ def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> 
     yield from _about_products(model) if isinstance(program.integration, Laplace) else ()
     yield from _about_edges(program, verdict)
     yield from _about_classes(program, bound, verdict)
+    yield from _about_mirror_images(maximum)
     yield from _about_simplexes(model, verdict)
     yield from _about_levels(model, bound)
     yield from _about_angles(model, bound)
@@ -154,6 +156,26 @@ def _about_classes(program: Program, bound: Bound, verdict: Verdict) -> Iterator
             held = f"contains only about {size} {unit}{'s' * (size != '1')}, so it may be spurious"
             state = "is empty" if membership.sizes[k] < EMPTY else held
             yield f"class {k + 1} of {latent.name} {state}."
+
+
+def _about_mirror_images(maximum: Maximum) -> Iterator[str]:
+    """A yes-or-no latent that stands in formulas, as a disease does in a test's errors, may fit as well upside down.
+
+    Classes that are indices have no meaning of their own, and are simply sorted.
+    """
+    context, params = maximum.context, maximum.run.point.params
+    has_start = any(parameter.init is not None for parameter in context.program.parameters)
+    for joint in () if has_start or maximum.interrupted else context.program.joint_classes:
+        if joint.states == 2 and not joint.classes[0].axes:
+            shares = context.shares(params)
+            sides = (context.fitted_to(shares | {joint.key: shares[joint.key][::step]}, params) for step in (1, -1))
+            upright, mirrored = (context.problem.settled(context.problem.at(side), 3) for side in sides)
+            is_other = not all(np.allclose(upright.params[name], mirrored.params[name], 0.05) for name in params)
+            if is_other and abs(upright.objective - mirrored.objective) < NOTICEABLE:
+                yield (
+                    f"the two values of {joint.classes[0].name} can change places, with other estimates and the same "
+                    "likelihood. Check that these are the right way round. To choose, give starting values with --init."
+                )
 
 
 def _about_products(model: Model) -> Iterator[str]:

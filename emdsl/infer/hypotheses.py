@@ -111,8 +111,9 @@ def _about_terms(fitted: FittedModel) -> Iterator[str]:
     model, record = fitted.model, fitted.record
     if any(len(term) > 1 for design in record.designs.values() for term in design["terms"]):
         yield "A term inside a product is averaged over the other labels, and taken at 0 of the other numbers."
-    tested = {name for effect in effects_in(model, record) for name in effect.variables}
-    if others := [v.name for v in model.covariates if v.name not in tested and v not in model.bounds]:
+    tested = {column for effect in effects_in(model, record) for v in effect.variables for column in record.columns[v]}
+    covariates = (covariate.name for covariate in model.covariates if covariate not in model.bounds)
+    if others := [name for name in covariates if not tested.issuperset(record.columns[name])]:
         yield f"Not tested, for lack of a plain coefficient: {listing(others)}."
 
 

@@ -12,13 +12,14 @@ from emdsl.fit.wald import Wald
 from emdsl.language.model.check import ungrouped
 from emdsl.numerics.ranges import tukey_p
 from emdsl.predict.fitted_model import FittedModel
-from emdsl.predict.gradients import Probes
+from emdsl.predict.gradients import UNDEFINED, Probes
 from emdsl.predict.margins import margins_of
 from emdsl.predict.settings import Settings
 from emdsl.present.findings import Findings
 from emdsl.rows.blocks import Arrays
 
 MAX_CONTRASTS = 20_000
+NO_MEAN = "A mean is undefined if a tail is too heavy, or a class never has the event. Then use --above."
 DRAWN_ONCE = "no standard error, as it depends on a latent that is drawn once"
 
 
@@ -59,7 +60,7 @@ class Means:
             keys,
             figures,
             notes,
-            list(self._remarks()),
+            [*self._remarks(), *[NO_MEAN] * bool(UNDEFINED in notes and not self.above)],
             _warnings=[f"{left_out} left out."] * bool(settings.left_out),
             _subject=self._subject,
             _has_outcomes=self.has_outcomes,

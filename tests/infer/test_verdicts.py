@@ -116,3 +116,16 @@ def test_a_fit_by_quadrature_is_compared_with_one_by_laplaces_method():
     assert more.loglik == approx(-1854.165, abs=0.05)
     lr = 2 * (-1854.165 - less.loglik)
     assert [less.compare(more, table).lr, more.compare(less, table).lr] == approx([lr] * 2, abs=0.1)
+
+
+def test_a_disease_that_fits_as_well_upside_down_is_warned_of():
+    """Hui and Walter's two tests in two regions."""
+    rng, region = np.random.default_rng(0), np.arange(2000) % 2
+    is_ill = rng.random((2000, 1)) < np.array([0.1, 0.5])[region, None]
+    table = {"region": region, "y": 1 * (rng.random((2000, 2)) < np.where(is_ill, 0.9, 0.05))}
+    model = emdsl.parse("""param share[R] : probability param se[2] : probability param sp[2] : probability
+        data region in R latent d ~ Bernoulli(share[region])
+        observed y[j in 2] ~ Bernoulli(d * se[j] + (1 - d) * (1 - sp[j]))""")
+    assert "can change places" in " ".join(model.fit(table).warnings)
+    chosen = model.fit(table, init={"se": 0.8, "sp": 0.8})
+    assert chosen.params["se"] == approx([0.9, 0.9], abs=0.05) and not chosen.warnings
