@@ -159,6 +159,23 @@ def absorbing(derivation: Derivation) -> list[Array]:
     ]
 
 
+def separable(derivation: Derivation) -> Iterator[tuple[Variable, list[Array]]]:
+    """Finds the outcomes with a few values in whose distribution free coefficients multiply covariates."""
+    model, thresholds = derivation.model, (unknown.outcome for unknown in derivation.joint.behind)
+    outcomes = {variable.name: variable for variable in (*model.observed, *thresholds)}
+    free_params = {param.array for param in model.params if param.domain.is_real and not param.prior}
+    for outcome in (variable for variable in outcomes.values() if variable.states):
+        if slopes := [array for array in _times_data(_arguments(outcome.branches)) if array in free_params]:
+            yield outcome, slopes
+
+
+def _times_data(exprs: list[Expr]) -> Iterator[Array]:
+    """Yields the arrays whose entries are factors of a product with an entry of the data."""
+    for product in (node for expr in exprs for node in walk(expr) if isinstance(node, Mul)):
+        factors = [factor.array for factor in product.args if isinstance(factor, Ref)]
+        yield from factors if any(array.role == "data" for array in factors) else ()
+
+
 def is_regular(derivation: Derivation, param: Parameter) -> bool:
     """Tells whether Q has one maximum in a parameter, as in a scale or the coefficient of a linear predictor."""
     laws = [law for variable in derivation.model.variables if variable.law for law in variable.law.branches]

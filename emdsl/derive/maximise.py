@@ -81,7 +81,7 @@ def _on_rows(
         if set(block) & set(in_equations):
             climbing += block
             continue
-        reason = "the unknowns do not separate from the data, so no statistics sum up the rows"
+        reason = "each row adds a different nonlinear function of the unknowns"
         yield _system(model, block, priors, reason, expectation.on_rows)
     if params := [param for param in model.params if param.array in climbing]:
         terms = Add(*(summand.value for summand in q if holds(summand.body, *climbing)))

@@ -133,7 +133,7 @@ def scalar(q: Sequence[Summand], target: Ref) -> Formula:
         taken = {*target_indices, *term.over}
         for piece in separate(slope, lambda expr: expr.has(target), varies, keep_squares=False, taken=taken):
             if piece.mixed != 1:
-                raise NoFormula("the unknown does not separate from terms that differ along a sum")
+                raise NoFormula("each term of a sum is a different nonlinear function of the unknown")
             slopes.append(piece.inner * total(piece.outer, *term.over, *piece.over))
     return roots.solve(target, Add(*(term.value for term in terms)), Add(*slopes))
 

@@ -10,7 +10,7 @@ from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.evaluate import evaluate
-from emdsl.algebra.functions import Log, Logistic, Softplus
+from emdsl.algebra.functions import Log, Log1p, Logistic, Softplus
 from emdsl.algebra.indices import all_indices, arrays, free, holds, refs, rename, replaced, rewrite, rows, total, walk
 from emdsl.algebra.plates import is_place
 from emdsl.algebra.separate import separate
@@ -177,6 +177,32 @@ def with_log_probabilities(expr: Expr) -> Expr:
     paired = {min(z, -z, key=minus_signs) for z in arguments if -z in arguments}
     logs = {Softplus(-z): -Log(Logistic(z)) for z in paired} | {Softplus(z): -Log(1 - Logistic(z)) for z in paired}
     return replaced(expr, logs)
+
+
+def as_power(expr: Expr) -> Expr | None:
+    """Rewrites exp(m log(a)) as a^m, and returns None for anything else."""
+    factors = Mul.make_args(expr.args[0]) if isinstance(expr, sympy.exp) else ()
+    logs = [factor for factor in factors if isinstance(factor, Log)]
+    return logs[0].args[0] ** (expr.args[0] / logs[0]) if len(logs) == 1 and factors[1:] else None
+
+
+def without_log_of_zero(expr: Expr) -> Expr:
+    """Rewrites y log(0), the log of 0^y, as the log of 1[y = 0]."""
+    counts = refs(expr) if expr.has(Log(0)) else ()
+    return expr.xreplace({count * Log(0): nodes.Require(nodes.Delta(count, 0)) for count in counts})
+
+
+def with_fewer_logs(terms: Expr) -> Expr:
+    """Rewrites a log(1 + x/b) + c log(b + x) + c log(d) as (a + c) log(1 + x/b) + c log(b d), for a number c."""
+    for term, other in itertools.permutations(Add.make_args(terms), 2):
+        number, log = term.as_coeff_Mul()
+        bases = Add.make_args(log.args[0]) if isinstance(log, Log) else ()
+        for base in (base for base in bases if not arrays(base, "data")):
+            if (near := Log1p((log.args[0] - base) / base)) in Mul.make_args(other):
+                alike = [t for t in terms.args if t != term and isinstance(t / number, Log | sympy.log)]
+                product = Mul(base, *((t / number).args[0] for t in alike))
+                return terms - Add(term, other, *alike) + (other / near + number) * near + number * Log(product)
+    return terms
 
 
 def with_alike_dummies(expr: Expr) -> Expr:

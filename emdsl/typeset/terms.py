@@ -7,7 +7,7 @@ from functools import cached_property
 from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra.calculus import partial
-from emdsl.algebra.indices import arrays, free, holds, rename, rows, total, walk
+from emdsl.algebra.indices import arrays, free, holds, refs, rename, rows, total, walk
 from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Masked
 from emdsl.algebra.plates import FIRST, LATER, columns_of
@@ -57,6 +57,7 @@ class Expectation:
         self.continuous += [multiplier_of(variable.array) for variable in derivation.model.variables]
         self.inner = InnerMeans(self.e_step)
         self.means: dict[Expr, Expr] = {}  # the value of each E[...] that the E-step has not stated
+        self.has_idle_variance = False  # one that no parameter multiplies, and that Q therefore leaves to its constant
         self.terms = [self._weighted(term) for term in derivation.joint.terms if arrays(term.body, "param")]
 
     @property
@@ -74,9 +75,13 @@ class Expectation:
         parts = self.e_step.expectands(replace(term, body=hidden))
         mean = Add(*(total(p.moment * p.spread.at_mean(p.body) + p.spread.excess(p.body), *p.over) for p in parts))
         given = [index for index in ordered(free(mean)) if index.kind == "class"]
+        excess = Add(*(total(p.spread.excess(p.body), *p.over) for p in parts))
+        if is_idle := excess != 0 and not arrays(body / hidden * excess, "param"):
+            mean = Add(*(total(p.moment * p.spread.at_mean(p.body), *p.over) for p in parts))
+            self.has_idle_variance = True
         classes = {index for index in term.indices if index.kind == "class"}.union(given, *(p.classes for p in parts))
         mean = forms.sifted(self.inner.named(by_row(rename(mean, dict(term.when)))), ["const"])
-        if any(isinstance(node, Ref) and not (node.array.look and node.array.look.expects) for node in walk(mean)):
+        if not is_idle and any(not (ref.array.look and ref.array.look.expects) for ref in refs(mean)):
             expected = rename(Expect(hidden, *given), dict(term.when))
             self.means[expected], mean = mean, expected
         weight = self.e_step.weight({index for index in classes if index.kind == "class"})

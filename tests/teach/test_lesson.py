@@ -193,6 +193,33 @@ def test_the_students_sheet_is_the_problem_sheet_up_to_its_answers(cli):
     assert "exercises" in cli("derive", "coins", "--no-answers", status=2).stderr
 
 
+AFFECTED = "param p : probability\ndata m\nobserved y ~ Truncated(Binomial(m, p), lower=1)"
+BULBS = "param lambda : positive\ndata d\nobserved t ~ Censored(Exponential(rate=lambda), event=d)"
+ZEROS = "param pi : probability\nparam mu : positive\nlatent z ~ Bernoulli(pi)\nobserved y ~ Poisson(mu * z)"
+
+
+@pytest.mark.parametrize("text, symbol", [(AFFECTED, "u_n"), (BULBS, "t_n^*")], ids=["truncated", "censored"])
+def test_the_students_sheet_defines_the_hidden_values_that_it_asks_about(text, symbol):
+    model, questions = told(text, exercises=True, answers=False).split("Questions")
+    assert f"Write {symbol} for" in model and f"the posterior of {symbol}" in questions
+
+
+@pytest.mark.parametrize(
+    "text, said, unsaid",
+    [
+        (EVERY_MODEL["probit"], ["Before truncation", "Separation."], ["V_n", "not enough", "does not need EM"]),
+        (EVERY_MODEL["tobit"], ["V_n", "not enough to fill in the means", "hard to maximise"], ["Separation."]),
+        (BULBS, ["can be maximised directly"], ["hard to maximise"]),
+        (AFFECTED, ["= ∑_n y_n / (∑_n m_n/(1 − (1 − p^old)^m_n))"], ["exp("]),
+        (ZEROS, ["r_n1 ∝ (1 − π) 1[y_n = 0] │", "∑_n (log c_n − log y_n!)"], ["0^y_n"]),
+    ],
+    ids=["probit", "tobit", "censored", "truncated", "zeros"],
+)
+def test_a_homework_lesson_says_what_is_true_of_its_model(text, said, unsaid):
+    lesson = told(text)
+    assert [phrase for phrase in (*said, *unsaid) if phrase in lesson] == said
+
+
 MIXED = "param pi[2] : simplex\nparam mu[2] : real\nlatent z ~ Categorical(pi)\n"
 
 

@@ -12,7 +12,7 @@ import sympy
 from sympy import Add, Expr, S
 
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import free, holds, rename, rewrite, substitute
+from emdsl.algebra.indices import arrays, free, holds, rename, rewrite, substitute
 from emdsl.algebra.nodes import Masked, Seen
 from emdsl.algebra.normal import LogMills
 from emdsl.algebra.symbols import Array, Look, Ref
@@ -53,6 +53,7 @@ class _Working:
     def __init__(self, model: Model, unknown: TrueValue, terms: list[Term], names: Names) -> None:
         self.model, self.unknown, self.names, self.lines = model, unknown, names, list[Line]()
         self.statistic = self.scaled(unknown.entry)
+        self.needs_variance = False  # in the lesson, where a variance that no parameter multiplies is a constant of Q
         self.cases: dict[When, Expr] = {}  # the log-density of the statistic, which stands in the unknown's place
         for term in terms:
             body = term.body.xreplace({Seen(unknown.outcome.entry): S.One})
@@ -84,7 +85,8 @@ class _Working:
     def normal(self, windows: Iterable[Window]) -> Iterator[Moments]:
         deviation = self.read_off(lambda first, second: 1 / sympy.sqrt(-second))
         centre = self.read_off(lambda first, second: -first / second)
-        sentence = "The log-density is quadratic in {}. So it is normal, with the standard deviation {} and the mean"
+        self.needs_variance = bool(arrays(deviation, "param"))
+        sentence = "Before truncation, {} is normal, with the standard deviation {} and the mean"
         if centre.is_Atom:
             self.lines.append(remark(sentence + " {}.", self.statistic, deviation, centre))
         else:
@@ -102,10 +104,8 @@ class _Working:
         for a, b in ends:
             if sympy.oo in (-a, b):
                 side, end = (1, a) if b == sympy.oo else (-1, b)
-                self.lines.append(TailIntegrals(end, side))
-                self.lines.append(
-                    remark("We divide both by the probability of the tail, and use the inverse Mills ratio")
-                )
+                self.lines.append(TailIntegrals(end, side, self.needs_variance))
+                self.lines.append(remark("We divide by the probability of the tail, and use the inverse Mills ratio"))
                 mills = self.named("mills", Look("λ"), sympy.exp(LogMills(-side * end)))
                 yield centre + side * deviation * mills, deviation**2 * (1 + side * end * mills - mills**2)
             else:
@@ -114,8 +114,8 @@ class _Working:
     def exponential(self, windows: Iterable[Window]) -> Iterator[Moments]:
         rate = self.read_off(lambda first, second: -first)
         sentence = (
-            "The log-density is linear in {}, so the distribution is exponential, with the rate {}. "
-            "It has no memory: what remains above any limit has the same distribution again."
+            "Before truncation, {} is exponential with the rate {}, as its log-density is linear. "
+            "That distribution has no memory: what remains above any limit has the same distribution again."
         )
         self.lines.append(remark(sentence, self.statistic, rate))
         assert self.unknown.variable.law
@@ -136,7 +136,7 @@ class Censored(Elimination):
         working = _Working(model, unknown, [term for term in terms if term.owner is variable], names)
         means, variances = zip(*(working.normal if is_normal else working.exponential)(windows.values()))
 
-        needs = "mean and variance are" if is_normal else "mean is"
+        needs = "mean and variance are" if working.needs_variance else "mean is"
         working.lines.append(remark(f"So the posterior {needs}"))
         is_seen = Seen(y) if any(term.body.has(Seen(y)) for term in terms) else S.One
         tests = [is_seen * test for test in windows]
@@ -146,9 +146,10 @@ class Censored(Elimination):
         variance = Add(*map(Masked, tests, variances))
         variance = working.named("variance", Look("V"), variance) if is_normal else variance
         stack = Stack((unknown,), ())
-        self.means, self.lines = {unknown: mean}, working.lines
+        self.means = {unknown: mean}
+        self.lines = working.lines[:-1] if is_normal and not working.needs_variance else working.lines
         self.spread = (OfLog if unknown.shape.is_log else Normal)(self.means, (Covariance(stack, stack, variance),))
-        self.operations = tuple(line.definition for line in self.lines if isinstance(line, Equation))
+        self.operations = tuple(line.definition for line in working.lines if isinstance(line, Equation))
         self.left = [*(term for term in terms if term.owner is not variable), *unknown.recorded]
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:

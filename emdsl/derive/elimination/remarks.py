@@ -51,10 +51,11 @@ class Claim:
 
 @dataclass(frozen=True)
 class TailIntegrals:
-    """The first two moments of a standard normal above a limit, or below it if the side is -1."""
+    """The first one or two moments of a standard normal above a limit, or below it if the side is -1."""
 
     limit: Expr
     side: int
+    has_square: bool
 
 
 @dataclass(frozen=True)

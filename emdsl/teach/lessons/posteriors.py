@@ -7,7 +7,7 @@ from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.functions import Log, Logistic
-from emdsl.algebra.indices import free, holds, rename, rewrite, rows, total, walk
+from emdsl.algebra.indices import arrays, free, holds, rename, rewrite, rows, total, walk
 from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, inlined
@@ -92,6 +92,7 @@ class Posteriors:
     def __init__(self, derivation: Derivation) -> None:
         posterior = derivation.e_step
         self.distances: dict[Expr, Definition] = {}
+        self.cancelled: list[Definition] = []  # the log of each sum over classes, with the factors that cancel
         self.gaps: dict[MissingCells, Gaps] = {}
         self.spelt: dict[Normalise | ForwardBackward | Kalman, Step] = {}
         self.steps = [step for elimination in posterior.steps for step in self._steps_of(elimination)]
@@ -100,7 +101,7 @@ class Posteriors:
         shorthands = [shorthand for step in posterior.steps for shorthand in step.shorthands]
         self.shorthands = list(map(self.definition, shorthands))
         loglik = self.inner.named(inlined(posterior.loglik.value, *shorthands))
-        self.loglik = Definition(posterior.loglik.ref, forms.under_one_mask(self.plain(loglik)))
+        self.loglik = Definition(posterior.loglik.ref, forms.with_fewer_logs(forms.under_one_mask(self.plain(loglik))))
 
     @property
     def total_loglik(self) -> Expr:
@@ -111,6 +112,7 @@ class Posteriors:
         expr = expr.xreplace({form: definition.ref for form, definition in self.distances.items()})
         for gaps in self.gaps.values():
             expr = gaps.plain(expr)
+        expr = inlined(forms.without_log_of_zero(expr), *self.cancelled)
         expr = forms.data_first(forms.sifted(forms.unlogged(expr)))
         return simplest(expr) if expr.has(Logistic) else expr
 
@@ -162,9 +164,12 @@ class Posteriors:
         classes, added = tuple(c.index for c in step.classes), forms.exp_of(step.evidence)
         array = Array(f"#weight {step.conditional.array.name}", "posterior", 0, look=Look("s"))
         weight = array[step.conditional.indices]
+        log_joint, shared = _without_shared_terms(self.plain(step.log_joint.value), classes)
+        if shared != 0:
+            self.cancelled.append(Definition(step.evidence, step.evidence + shared))
         return Bayes(
             classes=classes,
-            weight=Definition(weight, Exponential(self.plain(step.log_joint.value))),
+            weight=Definition(weight, Exponential(log_joint)),
             total=Definition(added, nodes.Over(weight, *classes)),
             posterior=Definition(step.conditional, Ratio(weight, added)),
         )
@@ -196,6 +201,16 @@ class Posteriors:
             posterior=Definition(step.conditional, Factors(alpha, beta)),
             pair=Definition(step.pair, Either(LATER, Ratio(Factors(before, move, e, beta), scale), S.Zero)),
         )
+
+
+def _without_shared_terms(log_joint: Expr, classes: tuple[Index, ...]) -> tuple[Expr, Expr]:
+    """Splits off the terms that have only data, and that every case of a class has."""
+    for pick in (term for term in Add.make_args(log_joint) if isinstance(term, nodes.Pick) and term.args[0] in classes):
+        place, *cases = pick.args
+        in_all = set.intersection(*(set(Add.make_args(case)) for case in cases))
+        shared = Add(*(term for term in in_all if arrays(term) == arrays(term, "data") and free(term) == {ROW}))
+        return log_joint - pick + nodes.Pick(place, *(case - shared for case in cases)), shared
+    return log_joint, S.Zero
 
 
 def _without_start(log_joint: Expr) -> tuple[Expr, Expr]:

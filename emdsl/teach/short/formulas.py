@@ -17,7 +17,7 @@ from emdsl.algebra.tails import LogMass
 from emdsl.codegen.numpy.text import PRODUCT, Code, call, listed, number
 from emdsl.teach.short.arrays import Axes, Value, common_axes, contracted, entrywise, operated, rows_first
 from emdsl.teach.short.scope import NotShort, Scope
-from emdsl.typeset.forms import under_one_mask
+from emdsl.typeset.forms import as_power, under_one_mask
 from emdsl.typeset.formulas.arrangement import divides, place_in_product, reading_order
 from emdsl.typeset.formulas.phrases import Nth
 
@@ -174,6 +174,8 @@ class Translator:
             return self(first.args[0])
         if isinstance(expr, sympy.exp) and isinstance(first, special.Log):
             return self(first.args[0])
+        if (power := as_power(expr)) is not None and not self.scope.logs.intersection(arrays(power)):
+            return self(power)
         if isinstance(expr, special.Polygamma) and first == 0:
             return entrywise("digamma({})", self(expr.args[1]))
         if isinstance(expr, LogNormalDensity):

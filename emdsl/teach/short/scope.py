@@ -1,5 +1,6 @@
 """The names in a short module, which are the lesson's, and the lines of the function that is being written."""
 
+import keyword
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -61,7 +62,10 @@ class Scope:
 
     def _as_in_lesson(self, ref: Ref) -> str:
         array, letters = ref.array, self.writer.show.letters
-        if array.role == "data" or array.look and array.look.expects is not None:
+        expects = array.look and array.look.expects
+        if isinstance(expects, Ref) and (look := expects.array.look) and not look.accent:
+            return f"E_{self._as_in_lesson(expects)}"
+        if array.role == "data" or expects is not None:
             return array.name
         script = letters.array(ref)
         base = getattr(script.base, "text", "")
@@ -69,7 +73,8 @@ class Scope:
         above = re.sub(r"[(),]", "", written(script.above))
         prefix, accent = "log" if array in self.logs else "", getattr(script.base, "accent", "")
         spelt = "_".join(filter(None, [prefix, base + written(script.below), accent, below, above])).replace("′", "")
-        return "".join(GREEK_NAMES.get(letter, letter) for letter in spelt)
+        name = "".join(GREEK_NAMES.get(letter, letter) for letter in spelt)
+        return name + "_" * keyword.iskeyword(name)
 
     def read(self, key: Ref | str) -> Code:
         name = self.name(key)

@@ -8,6 +8,7 @@ from emdsl.algebra.functions import Log, Log1p, LogGamma, Special, Spelling
 from emdsl.algebra.indices import refs
 from emdsl.algebra.tails import LogMass
 from emdsl.language.model.ir import Model
+from emdsl.typeset.forms import as_power
 from emdsl.typeset.formulas.arrangement import tight
 from emdsl.typeset.formulas.letters import GREEK
 from emdsl.typeset.formulas.phrases import Probability, Product, Show, Summed
@@ -61,6 +62,8 @@ def function(show: Show, expr: Expr) -> Math:
             return (*word("log"), GAP, *_spelt(show, expr))
         case Special():
             return _spelt(show, expr)
+        case sympy.exp() if (power := as_power(expr)) is not None:
+            return show(power)
         case sympy.exp() if ratio := _ratio(show, first):
             return ratio
         case sympy.exp() if isinstance(normaliser := normaliser_of(expr), nodes.LogSumExp):

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Container
 from dataclasses import replace
 
+from sympy import pi
+
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref
 from emdsl.language.model.ir import Model
 from emdsl.language.model.limits import MAX_GROUPINGS
@@ -78,6 +80,11 @@ def tagged(script: Script, tag: str) -> Script:
     return replace(script, below=join([script.below, word(tag)], Mark(",")))
 
 
+def _has_the_constant_pi(model: Model) -> bool:
+    variables = (each for variable in model.variables for each in (variable, *variable.behind) if not each.states)
+    return any(law.log_density(variable.draw).has(pi) for variable in variables for law in variable.branches)
+
+
 class Letters:
     """The letters of one lesson. None has two meanings: whatever asks first has it."""
 
@@ -86,7 +93,8 @@ class Letters:
         for name in model.names:  # mu and μ must not look alike
             script = spelt(name, model.names)
             is_like_pi = script == Script(Name("π")) and not any(p.shape for p in model.params if p.name == name)
-            script = Script(Name("pi")) if is_like_pi else script  # with no subscript it would pass for the constant
+            if is_like_pi and _has_the_constant_pi(model):  # with no subscript it would pass for that
+                script = Script(Name("pi", "upright"))
             self.users[name] = Script(Name(name)) if script in self.users.values() else script
         self.taken = {script.base.text for script in self.users.values() if isinstance(script.base, Name)}
         self.has_pi = "π" in self.taken  # books too let mixing weights share their letter with the constant

@@ -34,7 +34,8 @@ class _Filled(Notation):
 
     def __init__(self, show: Notation, numbers: dict[Expr, float], digits: int) -> None:
         super().__init__(show.model)
-        self.numbers, self.letters, self.digits = numbers, show.letters, digits
+        self.numbers = {self._plain(part): value for part, value in numbers.items()}
+        self.letters, self.digits = show.letters, digits
 
     def _written(self, expr: Expr, row: Axis, column: Axis) -> Math:
         if expr not in self.numbers:
@@ -153,7 +154,7 @@ class _Unrolling:
     def _terms(self, total: Expr, at: Place) -> Iterator[tuple[Expr, Place]]:
         calculator, body = self.calculator, total.args[0]
         if isinstance(total, nodes.Over):
-            if any(index.of in BLOCKS for index in total.bound):
+            if any(index.of in BLOCKS or index in calculator.nodes for index in total.bound):
                 raise TooLong
             for place in np.ndindex(*map(calculator.interpreter.size, total.bound)):
                 here = at | {index: offset + 1 for index, offset in zip(total.bound, place)}

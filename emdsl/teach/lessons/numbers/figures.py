@@ -1,5 +1,6 @@
 """Numbers on paper: by themselves, as vectors and matrices, and in tables."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -69,8 +70,16 @@ class Figures:
         offsets = [np.abs(line).max() / np.ptp(line) for line in seen if len(line) and np.ptp(line)]
         self.digits = DIGITS + int(np.log10(max([1, *offsets])))
 
+    def _places(self, index: Index) -> range:
+        """Returns the places along an index that are shown, counted from 0. Of nodes, those are the middle ones."""
+        first = max(0, self.middles.get(index, 0) - 1 - SMALL // 2)
+        return range(self.calculator.interpreter.size(index))[first : first + SMALL if index in self.middles else None]
+
+    def _table(self, ref: Ref, indices: Sequence[Index]) -> np.ndarray:
+        return self.calculator.table(ref, indices)[np.ix_(*map(self._places, indices))]
+
     def _entries(self, ref: Expr, indices: Sequence[Index]) -> list[Expr]:
-        places = np.ndindex(*map(self.calculator.interpreter.size, indices))
+        places = itertools.product(*map(self._places, indices))
         cases = (
             {i: Nth(at + 1) if i.is_unit else at + 1 for i, at in zip(indices, place) if i != TABLE} for place in places
         )
@@ -78,8 +87,8 @@ class Figures:
 
     def lines(self, ref: Ref, relation: str = "=", digits: int = 0) -> Iterator[Block]:
         """Yields a line for each vector along an array's last index, or for each small symmetric matrix."""
-        running = running_indices(ref)
-        table = self.calculator.table(ref, running)
+        running = [index for index in running_indices(ref) if index != TABLE]
+        table = self._table(rename(ref, {TABLE: Nth(1)}), running)
         is_matrix = self.show.is_symmetric(ref.array) and table.ndim > 1 and table.shape[-1] <= SMALL
         cut = max(0, len(running) - (2 if is_matrix else 1))
         parts = self._entries(ref, running[:cut])
@@ -97,12 +106,8 @@ class Figures:
 
     def columns(self, ref: Ref) -> list[Column]:
         """Returns a column for each distinct entry that a row or a group has."""
-        entries, table = self._entries(ref, ref.indices[:-1]), self.calculator.table(ref, ref.indices)
-        middles = [(at, self.middles[index]) for at, index in enumerate(ref.indices) if index in self.middles]
-        columns = dict(zip(entries, table.reshape(len(entries), -1))).items()
-        distinct = [
-            (e, values) for e, values in columns if all(abs(e.indices[at] - m) <= SMALL // 2 for at, m in middles)
-        ]
+        entries, table = self._entries(ref, ref.indices[:-1]), self._table(ref, ref.indices)
+        distinct = list(dict(zip(entries, table.reshape(len(entries), -1))).items())
         shown: list[Column] = [(self.show(entry), values) for entry, values in distinct[:MAX_ENTRIES]]
         return shown + [(DOTS, None)] * (len(distinct) > MAX_ENTRIES)
 

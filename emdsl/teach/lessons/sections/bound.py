@@ -47,8 +47,10 @@ def bound(writer: Writer) -> Iterator[Block]:
     lower, gap = Bound(q, THETA), Divergence(q, THETA)
     integrals = " Over continuous values the sums are integrals." if writer.derivation.joint.continuous else ""
     yield ask(
-        "For any distribution {} of the hidden values, split {} into a lower bound and a Kullback–Leibler divergence. "
-        "Use that to show that an iteration of EM with an exact E-step cannot lower the " + writer.objective + ".",
+        "Write {} for all that is hidden. For any distribution {}, split the log-likelihood {} into a lower bound and "
+        "a Kullback–Leibler divergence. Use that to show that an iteration of EM with an exact E-step cannot lower "
+        f"the {writer.objective}.",
+        show(HIDDEN),
         show(TRIAL),
         show(Likelihood(THETA)),
     )

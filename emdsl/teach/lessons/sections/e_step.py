@@ -217,16 +217,16 @@ class _EStep:
     def _tail_integrals(self, tail: remarks.TailIntegrals) -> Iterator[Block]:
         t, limit, side = SCORE, old(tail.limit), tail.side
         density, at_limit = exp(LogNormalDensity(t)), exp(LogNormalDensity(limit))
-        reason = say(
-            "In standard units the value {} has the density {}, whose derivative is {}. That gives the first of these "
-            "integrals over the tail, and integration by parts gives the second:",
-            *map(self.show, (t, density, -t * density)),
-        )
+        integrals = "this integral over the tail"
+        if tail.has_square:
+            integrals = "the first of these integrals over the tail, and integration by parts gives the second"
+        slope = "In standard units the value {} has the density {}, whose derivative is {}."
+        reason = say(f"{slope} That gives {integrals}:", *map(self.show, (t, density, -t * density)))
         is_again = any(isinstance(key, remarks.TailIntegrals) for key in self.writer.numbers)
-        yield say("The integrals over the other tail are") if is_again else reason
+        yield say("Likewise, over the other tail,") if is_again else reason
         first, second = (Tail(t**power * density, limit, side) for power in (1, 2))
         moments = equal(first, side * at_limit), equal(second, exp(LogPhi(-side * limit)) + side * limit * at_limit)
-        yield from self.writer.numbered(tail, *moments)
+        yield from self.writer.numbered(tail, *moments[: 1 + tail.has_square])
 
     def _missing_cells(self, gaps: Gaps) -> Iterator[Block]:
         cells, computed = gaps.cells, tuple(map(_at_old, gaps.definitions))

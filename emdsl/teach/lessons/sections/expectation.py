@@ -61,6 +61,8 @@ def _averaged(writer: Writer) -> Iterator[Block]:
         for mean, value in q.means.items():
             yield from writer.numbered(mean, equal(mean, value, relations="=" if writer.is_monotone else "≈"))
         opening = ""
+    if q.has_idle_variance:
+        opening += " Where no parameter multiplies a posterior variance, that variance only adds to the constant."
     yield say(f"{opening} So".strip())
     yield from writer.numbered("Q", equal(Q, q.value, up_to=THETA))
     yield say(

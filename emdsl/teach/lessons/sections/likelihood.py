@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator
 
-from sympy import Expr, Mul, S
+from sympy import Expr, Function, Mul, S
 
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import arrays
+from emdsl.algebra.indices import arrays, walk
 from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Delta, Over, Pick, Rows
 from emdsl.algebra.symbols import ROW, TABLE, Index, lag_of
@@ -52,7 +52,7 @@ def likelihood(writer: Writer) -> Iterator[Block]:
     model, show, hidden = writer.model, writer.show, writer.derivation.joint.hidden
     seen, joint = Observed(), Probability.of([Observed(), Latents()] if hidden else [Observed()], THETA)
     names, true_values = [_hidden(writer, v) for v in hidden], writer.derivation.joint.true_values
-    yield ask("Write down the joint density and the log-likelihood." + " Why is that hard to maximise?" * bool(hidden))
+    yield ask("Write down the joint density and the log-likelihood." + " Is that easy to maximise?" * bool(hidden))
     first = _about_starts(model)
     if any(variable.reach for variable in model.observed):
         first += " A row that has too few before it is taken as given, and has no factor."
@@ -192,11 +192,20 @@ def _written_out(writer: Writer) -> Iterator[Expr]:
 
 def _why_it_is_hard(writer: Writer) -> Iterator[Block]:
     paths = " over every path of the chain" if writer.model.chain else ""
-    joint = writer.derivation.joint
+    joint, loglik = writer.derivation.joint, writer.posteriors.loglik.value
+    of_complete = {node for term in joint.terms for node in walk(term.body)}
+    functions = {node for node in walk(loglik) if isinstance(node, Function) and arrays(node, "param")}
+    if joint.behind and not arrays(loglik, "posterior") and functions <= of_complete:
+        yield say(
+            "Here the {} have formulas whose logs split into simple terms. So this model does not need EM: its "
+            "log-likelihood can be maximised directly. That gives a check on the result of EM.",
+            _averaging(joint.hidden, "sums", "integrals"),
+        )
+        return
     averaging = _averaging((v for v in joint.hidden if not joint.hides_rows(v)), f"a sum{paths}", "an integral")
     averaging = averaging or "the probability of being kept, which is a sum or an integral"
     yield say(
-        f"This is hard to maximise directly because the log stands outside {averaging}. "
+        f"The log stands outside {averaging}, and that usually makes the log-likelihood hard to maximise directly. "
         "The log of a product splits into simple terms, but the log of a sum does not. "
         "EM replaces this one hard problem by a series of easier ones."
     )

@@ -119,9 +119,8 @@ class _MStep:
         if len(steps) != 1 or not isinstance(steps[0], Tallies) or not arrays(value, "posterior"):
             return []
         means = (Definition(mean.ref, old(mean.value)) for mean in reversed(steps[0].definitions))
-        value = rewrite(
-            inlined(value, *means), lambda sums: over_rows(*sums.args) if isinstance(sums, nodes.Rows) else sums
-        )
+        value = rewrite(inlined(value, *means), lambda node: forms.over_rows_once(node) if node.is_Add else node)
+        value = rewrite(value, lambda node: over_rows(*node.args) if isinstance(node, nodes.Rows) else node)
         return [value.xreplace({nodes.Rows(1): ROW.size})] if length(value) <= SHORT else []
 
     def _stationary(self, derived: Formula, update: Formula) -> Iterator[Block]:
@@ -257,9 +256,11 @@ class _MStep:
             yield say(f"As a sum over the rows, each derivative of {writer.cite(self._source)} is")
             on_rows = self.solved.equations(system, self.goal, on_rows=True)
             yield from self._numbered((system, "rows"), [replace(line, sides=line.sides[:2]) for line in on_rows])
+            are_binary = all(outcome.states == (0, 2) for outcome in self.model.observed)
+            totals = "how many of those answer each item with 1" if are_binary else "the totals of their outcomes"
             yield say(
                 "All rows have the same nodes, so we can sum over the rows first. That gives the expected counts of "
-                "Bock and Aitkin: how many rows we expect at each node, and how many of those give an answer."
+                f"Bock and Aitkin: how many rows we expect at each node, and {totals}."
             )
         yield from self._named(*(equation.sides[1] for equation in equations))
         constrained = [array for array in system.arrays if self.model.param(array.name).domain.condition]

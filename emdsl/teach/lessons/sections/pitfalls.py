@@ -60,6 +60,14 @@ def _edges(writer: Writer) -> Iterator[Paragraph]:
             "or put a prior on {}.",
             writer.names(scales),
         )
+    for outcome, slopes in hazards.separable(derivation):
+        yield warn(
+            "Separation.",
+            "If the covariates predict some values of {} without error, the likelihood can keep rising as entries of "
+            "{} grow without bound. There is then no estimate. Leave out a covariate, or put a prior on {}.",
+            writer.name(outcome.name),
+            *[writer.names(slopes)] * 2,
+        )
     if variances := hazards.vanishing(derivation):
         yield warn(
             "A variance of zero.",

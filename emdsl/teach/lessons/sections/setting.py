@@ -50,6 +50,7 @@ def setting(writer: Writer) -> Iterator[Block]:
     yield from _draws(writer)
     yield from diagram(writer.show)
     yield together(*_letters(writer))
+    yield from _unseen(writer)
     yield from _densities(writer)
 
 
@@ -166,6 +167,22 @@ def _letters(writer: Writer) -> Iterator[Paragraph]:
         yield say("Every probability is conditional on {}, although most formulas do not show this.", listed(given))
 
 
+def _unseen(writer: Writer) -> Iterator[Paragraph]:
+    """Names the hidden values that the model's text does not. The questions of a problem sheet use these names."""
+    show, joint = writer.show, writer.derivation.joint
+    for unknown in joint.true_values.values():
+        recorded = _at_unit(unknown.variable, unknown.variable.entry)
+        yield say("Write {} for the true value behind {}.", show(unknown.entry), show(recorded))
+    for variable in filter(joint.hides_rows, writer.model.variables):
+        assert isinstance(variable.law, laws.Truncated)
+        sums, y = hidden_sums(variable.law, variable.entry), show(variable.entry)
+        (hidden,), _ = hidden_rows_density(writer, variable, {}).args
+        called = (*word(", which we call "), *show(hidden)) if sums[1:] else ()
+        names = listed((*show(part.entry), *word(f" for {part.meaning}")) for part in sums)
+        story = "Imagine that values were drawn from the whole distribution until one was kept, which is {}."
+        yield say(story + " Truncation hid the values before it{}. Write {}.", y, called, names)
+
+
 def _size(writer: Writer, size: Expr) -> Paragraph:
     read = writer.model.read
     if columns := [v for v in read if v.axis and v.axis.size == size]:
@@ -243,7 +260,7 @@ def _censored(writer: Writer, variable: Variable) -> Iterator[Block]:
     at_unit, holder = partial(_at_unit, variable), "row" if variable.unit == ROW else "group"
     values = _values(writer, variable, law.log_density(variable.draw))
     if unknown := writer.derivation.joint.true_values.get(variable.name):
-        yield say("Write {} for the true value behind {}. Its density is", show(unknown.entry), show(at_unit(y)))
+        yield say("The density of the true value {} is", show(unknown.entry))
         density = Exponential(at_unit(replaced(law.log_density(laws.Tensor(unknown.entry)), values)))
         equation = equal(density_of(writer, variable, values, is_true=True), density)
         yield from writer.numbered(unknown.array, *writer.by_case(equation))
@@ -275,18 +292,11 @@ def hidden_rows_density(writer: Writer, variable: Variable, values: dict[Expr, E
 
 
 def _hidden_rows(writer: Writer, variable: Variable) -> Iterator[Block]:
-    show, law, y = writer.show, variable.law, variable.entry
+    law, y = variable.law, variable.entry
     assert isinstance(law, laws.Truncated)
     sums, values = hidden_sums(law, y), _values(writer, variable, law.log_density(variable.draw))
     density = hidden_rows_density(writer, variable, values)
-    (hidden,), _ = density.args
-    names = [(*show(part.entry), *word(f" for {part.meaning}")) for part in sums]
-    yield together(
-        say("Imagine that values were drawn from the whole distribution until one was kept, which is {}.", show(y)),
-        say("Truncation hid the values before it{}.", (*word(", which we call "), *show(hidden)) if sums[1:] else ()),
-        say("Write {}.", listed(names)),
-        say("Each hidden value has the density without its denominator, and the draw after them is kept. So"),
-    )
+    yield say("Each value that truncation hid has the density without its denominator, and the next draw is kept. So")
     log_density = replaced(law.log_kept + Add(*(part.entry * part.coefficient for part in sums)), values)
     yield from writer.numbered((variable.array, "hidden"), *writer.by_case(equal(density, Exponential(log_density))))
 

@@ -126,9 +126,8 @@ class _Worked:
         refs, shown = list[Ref](), set[Display]()
         for nodes in writer.derivation.nodes:
             count = self.calculator.interpreter.size(nodes.index)
-            yield say(
-                f"The index {{}} runs over {count} nodes. The tables show the middle ones.", self.show(nodes.index)
-            )
+            sentence = f"The index {{}} runs over {count} nodes. We show the middle ones, but each sum is over all."
+            yield say(sentence, self.show(nodes.index))
             refs += [*nodes.values.values(), exp_of(nodes.log_weight)]
         for step in writer.posteriors.steps:
             if isinstance(step, Gaps):
