@@ -37,7 +37,7 @@ MCLUST = {
     "vvv": [(-379.915, 14), (-214.355, 29), (-180.186, 44), (-1127.199, 17), (-729.952, 55), (-604.340, 111)],
 }
 TURNED = ["eve", "vve", "eev", "vev"]
-QUICK = {("evi", 3), ("vee", 3), ("vve", 4), ("vev", 4)}
+QUICK = {("evi", 3), ("vee", 3), ("vve", 4), ("vev", 4), ("eii", 5)}
 
 
 @pytest.mark.parametrize("structure, case", only(QUICK, list(itertools.product(MCLUST, range(len(CASES))))))

@@ -22,7 +22,7 @@ STANDING = (
     # From layered.txt
     *("centred levels", "a class over normal levels", "centred counts in three levels", "weights in a link"),
     *("crossed groups that never meet", "states under a class", "a drift for all series", "hamilton"),
-    *("a panel of mixed autoregressions", "a volatility that wanders", "round robin"),
+    *("a panel of mixed autoregressions", "a volatility that wanders", "round robin", "a random drift seen exactly"),
 )
 
 

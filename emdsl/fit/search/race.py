@@ -125,11 +125,17 @@ class Race:
         return (known := self._known()) is not None and known.widest_log < FAR_FROM_EDGES
 
     @property
+    def _telling_starts(self) -> int:
+        """How many starts it takes for their agreement to count. With each class, more agree on a lower maximum."""
+        classes = max((latent.size for latent in self.program.classes if latent.axes), default=2)
+        return min(FEWEST + 2 * (classes - 2), USUAL)
+
+    @property
     def is_unanimous(self) -> bool:
         """Whether starts of several kinds have nearly all reached one proper maximum, or none has beaten the user's."""
         agreed = self.agreeing(self.best)
         is_users = bool(self.context.given) and 0 in agreed and self.tried >= FEWEST
-        is_shared = len(agreed) >= max(ENOUGH, NEARLY_ALL * self.tried)
+        is_shared = len(agreed) >= max(ENOUGH, NEARLY_ALL * max(self.tried, self._telling_starts))
         return (is_users or is_shared) and (self.program.is_plain or self._known() is not None)
 
     def _wants_more(self, work: float, most_work: float) -> bool:
