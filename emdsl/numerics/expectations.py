@@ -43,9 +43,12 @@ def normal_mean(function: Callable[[np.ndarray, np.ndarray], np.ndarray], dimens
         """Returns the means of the function and of its size."""
         values = function(np.repeat(problems, len(weights)), np.tile(scores, len(problems)))
         terms = values.reshape(*values.shape[:-1], len(problems), -1) * weights
-        terms = np.where(np.isnan(terms) & (weights < NOTHING), 0, terms)
+        # Where the function overflows far out, the terms before that tell whether the integral diverges.
+        overflows = np.isinf(terms) & (weights < NOTHING)
+        is_last = (np.abs(scores).max(0, initial=0) > FAR) | np.roll(overflows, 1, -1) | np.roll(overflows, -1, -1)
+        terms = np.where(~np.isfinite(terms) & (weights < NOTHING), 0, terms)
         mean, size = terms.sum(-1), np.abs(terms).sum(-1)
-        is_endless = np.abs(terms[..., np.abs(scores).max(0, initial=0) > FAR]).sum(-1) > 1e-3 * size
+        is_endless = np.abs(terms).sum(-1, where=is_last) > 1e-3 * size
         return np.array([np.where(is_endless, np.inf * mean, mean), size])
 
     means, unsettled = None, np.arange(count)

@@ -27,7 +27,7 @@ from emdsl.teach.lessons.sections.worked import Example
 
 ROWS = (5, 8, 12, 20, 30)  # the fewest are taken on which the M-step has enough to go by
 DRAWS = 6  # of other rows, where as many first rows will not do
-GROUPS = ((3, 3), (4, 4), (6, 5))  # likewise, with the most rows of each
+GROUPS = ((3, 3), (4, 4), (6, 5), (12, 6), (24, 6))  # likewise, with the most rows of each
 FEWER_GROUPS = ((2, 2), (3, 3), (5, 4))  # of each of several groupings
 FADED = 1e-4  # of a slope, where only so much is left of it
 

@@ -94,7 +94,7 @@ def designs(rng):
 
 
 def simulated(entry, design):
-    model = emdsl.load(entry["models"])
+    model = emdsl.load(entry["models"], **entry.get("consts", {}))
     return pd.DataFrame(model.sample(entry["truth"], None if design else ROWS, data=design, seed=1))
 
 

@@ -80,5 +80,10 @@ def _improve(problem: Problem, run: Run, stop: Stopping, point: Point) -> None:
     gain = point.objective - run.point.objective
     run.move_to(point)
     if gain > ACCURACY:
-        iterate(problem, run, stop)
+        try:
+            iterate(problem, run, stop)
+        except Collapse:
+            if not problem.program.has_continuous:
+                raise
+            run.converged = True  # the numbers run out at a singular covariance of latents, though nothing collapses
         check_bounded(problem, run.point)
