@@ -22,6 +22,7 @@ from emdsl.data.output.columns import Columns
 from emdsl.data.sources import frames
 from emdsl.data.sources.opening import Input
 from emdsl.data.sources.options import FileOptions
+from emdsl.derive.updates import Formula
 from emdsl.errors import Error, Source, UsageError, did_you_mean, listing, printable, quote
 from emdsl.files import bundled_models, read_text
 from emdsl.fit.linking import link
@@ -175,6 +176,8 @@ class Model:
             names = [array.name for array in update.arrays]
             reason = getattr(update, "reason", "")
             kind = f"numeric, because {reason}" if derivation.is_numeric(names[0]) else "closed-form"
+            if isinstance(update, Formula) and any(place.is_Integer for place in update.target.indices):
+                names = [f"{names[0]}[{', '.join(str(i) if i.is_Integer else ':' for i in update.target.indices)}]"]
             parts.append([f"{listing(names)}: {kind}", *(f"  {line}" for line in describe(update).splitlines())])
         verdict = f"{ir.name} is a valid model"
         return Document([[f"{verdict}: {', '.join(sizes)}" if sizes else verdict], *parts])

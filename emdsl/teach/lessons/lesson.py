@@ -25,13 +25,14 @@ Sections = dict[str, list[Block]]
 
 def core_sections(writer: Writer) -> Sections:
     """Returns the sections that are written for every form of a lesson, so that all share letters and numbers."""
+    is_em = writer.derivation.joint.hidden
     return {
         "The model": list(setting(writer)),
         "The likelihood": list(likelihood(writer)),
         "Why EM works": list(bound(writer)),
         "The E-step": list(e_step(writer)),
-        "What the M-step maximises": list(expectation(writer)),
-        "The M-step": list(m_step(writer)),
+        "What the M-step maximises" if is_em else "The log posterior": list(expectation(writer)),
+        "The M-step" if is_em else writer.maximising: list(m_step(writer)),
         "The algorithm": list(algorithm(writer)),
     }
 
@@ -47,7 +48,7 @@ def lesson(
 ) -> list[Block]:
     writer = Writer(derivation)
     sections = core_sections(writer)
-    title = Heading((f"EM for {derivation.model.name}",), 1)
+    title = Heading((f"{'EM' if derivation.joint.hidden else writer.maximising} for {derivation.model.name}",), 1)
     sections[WORKED] = list(worked(writer, example)) if example else []
     sections["What the model implies"] = [] if brief else list(implications(writer))
     sections["What can go wrong"] = [] if brief else list(pitfalls(writer))

@@ -41,6 +41,11 @@ class Writer:
         return "log posterior" if self.has_priors else "log-likelihood"
 
     @property
+    def maximising(self) -> str:
+        """The name of the step that moves the parameters. Where nothing is hidden, the method is not EM."""
+        return "M-step" if self.derivation.joint.hidden else "Direct maximisation"
+
+    @property
     def is_monotone(self) -> bool:
         """Whether no iteration can lower the objective. Under Laplace's approximation Q is no true bound."""
         return not self.derivation.e_step.laplace

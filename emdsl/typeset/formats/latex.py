@@ -23,7 +23,10 @@ PREAMBLE = r"""\documentclass[11pt]{article}
 \begin{document}"""
 HEADINGS = {1: r"{\LARGE\bfseries %s\par}", 2: r"\section*{%s}", 3: r"\subsection*{%s}"}
 WIDTH = 72  # of a formula, in letters
-LONGEST_BOX = 36  # lines; a box cannot run over a page
+# A frame cannot run over a page, so TeX measures the box, and sets a tall one between two rules.
+BOX = r"""
+\setbox0=\vbox{\advance\hsize-22pt \linewidth=\hsize %s\par}
+\ifdim\ht0<0.6\textheight \fbox{\box0}\else \hrule\nobreak\medskip\unvbox0\nobreak\medskip\hrule\fi"""
 
 
 def with_preamble(body: str) -> str:
@@ -57,10 +60,7 @@ def _block(block: Block | tuple[Display, ...], width: float) -> str:
             picture = as_tikz(block, lambda label: formula(label, True))
             return "\n" + _within("center", f"{picture}\\\\*[1ex]\n{{\\small {block.caption}}}")
         case Box():
-            inside = _body(block.blocks, width - 4)
-            opening = r"\fbox{\begin{minipage}{\dimexpr\linewidth-22pt}\setlength{\parskip}{0.6em}"
-            is_short = inside.count("\n") < LONGEST_BOX
-            return f"\n{opening}{inside}\n\\end{{minipage}}}}" if is_short else f"\n\\hrule\n{inside}\n\\hrule"
+            return BOX % _body(block.blocks, width - 4)
     return "\n\\clearpage"
 
 

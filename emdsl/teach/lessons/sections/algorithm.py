@@ -59,7 +59,7 @@ def half_steps(writer: Writer) -> tuple[list[Block], list[Block]]:
         e_step = [line for line in e_step if not laplace or line not in _for_the_mode(writer, laplace)]
         scaled = say("E-step, at the current values; {} is scaled to sum to one over the classes:", (Mark("∝"),))
         blocks += [scaled if is_scaled else say("E-step, at the current values:"), *_displays(writer, e_step)]
-    return blocks, [say("M-step, in this order:" if m_step[1:] else "M-step:"), *_displays(writer, m_step)]
+    return blocks, [say(writer.maximising + (", in this order:" if m_step[1:] else ":")), *_displays(writer, m_step)]
 
 
 def _for_the_mode(writer: Writer, laplace: Laplace) -> list[Line]:

@@ -54,8 +54,9 @@ def likelihood(writer: Writer) -> Iterator[Block]:
     names, true_values = [_hidden(writer, v) for v in hidden], writer.derivation.joint.true_values
     yield ask("Write down the joint density and the log-likelihood." + " Is that easy to maximise?" * bool(hidden))
     first = _about_starts(model)
-    if any(variable.reach for variable in model.observed):
-        first += " A row that has too few before it is taken as given, and has no factor."
+    if reach := max(variable.reach for variable in model.observed):
+        rows = "row" if reach == 1 else f"{reach} rows"
+        first += f" We condition on the first {rows} of a series: a factor that would need an earlier row is left out."
     of_rows = ((v.array, "hidden") for v in hidden if writer.derivation.joint.hides_rows(v))
     factors = writer.cite(*(true_values.get(v.name, v).array for v in model.variables if v.law), *of_rows)
     if hidden:
@@ -73,7 +74,7 @@ def likelihood(writer: Writer) -> Iterator[Block]:
         )
     else:
         yield say(
-            f"Write {{}} for all that was observed. The log-likelihood adds up the logs of {factors}:",
+            f"Write {{}} for all that was observed.{first} The log-likelihood adds up the logs of {factors}:",
             show(seen),
         )
     sides = Likelihood(THETA), Log(Probability.of([seen], THETA)), _marginal(writer), *_written_out(writer)
@@ -234,7 +235,7 @@ def _complete_data(writer: Writer, log_joint: Expr) -> Iterator[Block]:
         )
         yield from writer.numbered("complete", equal(Complete(THETA), log_joint, value, up_to=THETA))
     else:
-        yield say("Nothing is hidden, so there is no E-step, and EM comes down to maximising")
+        yield say("Nothing is hidden, so we do not need EM. We use direct maximisation of")
         yield from writer.numbered("complete", equal(Likelihood(THETA), value, up_to=THETA))
     yield say("where const stands for terms without {}.", writer.show(THETA))
     for update in (update for update in derivation.updates if isinstance(update, Rotation)):

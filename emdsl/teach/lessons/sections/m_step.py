@@ -44,10 +44,10 @@ class _MStep:
             names = self._target(update) if isinstance(update, Formula) else self.writer.names(update.arrays)
             yield Heading(("The update of ", names), 3)
             if isinstance(update, Formula):
-                yield ask("M-step: find the update of {}.", names)
+                yield ask(self.writer.maximising + ": find the update of {}.", names)
                 yield from self._formula(update)
             else:
-                yield ask("M-step: find the equations for {}. How would you solve them?", names)
+                yield ask(self.writer.maximising + ": find the equations for {}. How would you solve them?", names)
                 yield from self._system(update)
 
     def _target(self, update: Formula) -> Math:
@@ -299,18 +299,18 @@ class _MStep:
         cause = f"The derivation finds no formula, because {system.reason}."
         if system.on_rows:
             promise = f" That is enough to keep the {self.writer.objective} from falling" * self.writer.is_monotone
-            return say(
-                f"{cause} Instead each M-step takes one Newton step, and shortens it until {{}} does not fall."
-                f"{promise or ' That is a partial M-step'} (generalised EM).",
-                self.name,
-            )
+            step, kind = "M-step", f"{promise or ' That is a partial M-step'} (generalised EM)."
+            if not self.writer.derivation.joint.hidden:
+                step, kind = "iteration", ""
+            method = f"Instead each {step} takes one Newton step, and shortens it until {{}} does not fall."
+            return say(f"{cause} {method}{kind}", self.name)
         return say(f"{cause} Instead we use Newton's method. The sums over the rows are worked out only once for that.")
 
     def _turning(self, system: updates.Rotation) -> Paragraph:
         if system.weights is None:
             return say(
                 "Each column is in a quadratic form of its own, so no formula gives them all. But as two columns turn "
-                "in their plane, {} is a cosine wave in twice the angle. Each M-step turns every pair to its crest "
+                "in their plane, {} is a cosine wave in twice the angle. Each update turns every pair to its crest "
                 "(Jacobi's method), which cannot lower {}.",
                 self.name,
                 self.name,
@@ -335,7 +335,7 @@ class _MStep:
         if old := [array for array in reads(update) if array in later]:
             yield say(
                 "This is the maximum given {}, left at its current value for now. "
-                "Such a conditional maximum (ECM) still cannot lower {}.",
+                f"Such a conditional maximum{' (ECM)' * bool(self.writer.derivation.joint.hidden)} still cannot lower {{}}.",
                 self.writer.names(old),
                 self.name,
             )

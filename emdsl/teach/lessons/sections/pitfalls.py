@@ -25,8 +25,8 @@ def _approximation(writer: Writer) -> Iterator[Paragraph]:
     if writer.derivation.e_step.laplace:
         yield warn(
             "An approximation.",
-            "Laplace's approximation is good where the data say much about each hidden value. With only a few "
-            "yes-or-no answers for each, it makes the variances too small. After the iterations, emdsl measures the "
+            "Laplace's approximation is good where the data say much about each hidden value. Where they say little, "
+            "it biases the estimates, and often makes variances too small. After the iterations, emdsl measures the "
             "error of the approximation, and corrects the estimates if that error matters.",
         )
 

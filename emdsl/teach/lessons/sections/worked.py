@@ -64,8 +64,8 @@ class _Worked:
         )
         yield from self._e_step()
         yield say("The log-likelihood is {}.", related(self.show(Likelihood(THETA_OLD)), "=", figure(before)))
-        yield ask("Carry out the M-step on the same rows.")
-        yield Heading(("M-step",), 3)
+        yield ask(f"{'Carry out the M-step' if writer.posteriors.steps else 'Update the parameters'} on the same rows.")
+        yield Heading((writer.maximising,), 3)
         try:
             yield from self._m_step()
         except np.linalg.LinAlgError:
