@@ -19,6 +19,7 @@ Plates = tuple[Index, ...]
 # A row's place in its series.
 FIRST = Array("first", "data", 0, 1, Look("first"))[ROW]  # whether it opens it
 LATER = Array("#later", "data", 0, 1)[ROW]  # whether it has a row before it
+EARLIER = Array("#earlier", "data", 0, 1)[ROW]  # whether it has a row after it
 STEP = Array("#step", "data", 1, look=Look("t"))[ROW]  # counted from 1
 
 

@@ -12,7 +12,7 @@ from emdsl.algebra import nodes
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.functions import Log, Log1p, Logistic, Softplus
 from emdsl.algebra.indices import all_indices, arrays, free, holds, refs, rename, replaced, rewrite, rows, total, walk
-from emdsl.algebra.plates import is_place
+from emdsl.algebra.plates import FIRST, LATER, is_place
 from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered
 from emdsl.algebra.vectors import LONG_SUM
@@ -118,6 +118,17 @@ def over_rows_once(expr: Expr) -> Expr:
         shared = Mul(*set.intersection(*({f for f in Mul.make_args(part) if not f.is_number} for part in parts)))
         joined.append(rows(nodes.Masked(place, shared * Add(*(part / shared for part in parts)))))
     return Add(*joined, *(term for term in terms if term not in sums))
+
+
+def with_constants_counted(expr: Expr) -> Expr:
+    """Works out the sums of a constant over the rows of one series, so that equal constants add up."""
+    counts = {S.One: [ROW.size], FIRST: [1], LATER: [ROW.size, -1]}
+
+    def rule(node: Expr) -> Expr:
+        guard, body = guards_of(node.args[0], ROW) if isinstance(node, nodes.Rows) and not node.args[1:] else (0, node)
+        return node if guard not in counts or free(body) else Add(*(count * body for count in counts[guard]))
+
+    return rewrite(expr, rule)
 
 
 def data_first(expr: Expr) -> Expr:

@@ -1,22 +1,27 @@
 """The posterior means of inner latents, which the code leaves as formulas in the means of outer ones."""
 
-from sympy import Add, Expr
+from sympy import Add, Expr, Mul, S, expand
 
-from emdsl.algebra.indices import rewrite
+from emdsl.algebra.indices import arrays, free, holds, over_groups, refs, rewrite
 from emdsl.algebra.length import length
-from emdsl.algebra.symbols import Array, Look, Ref
-from emdsl.derive.definitions import Definition, Names
+from emdsl.algebra.nodes import Groups, Node, Rows
+from emdsl.algebra.symbols import ROW, Array, Look, Ref, innermost
+from emdsl.derive.definitions import Definition, Names, inlined
 from emdsl.derive.e_step import EStep
 from emdsl.derive.elimination.normal.blocks import Blocks
 from emdsl.typeset.forms import with_alike_dummies
+from emdsl.typeset.simplest import letters, simplest
 
 
 class InnerMeans:
     def __init__(self, e_step: EStep) -> None:
         self.by_rest: dict[Array, Definition] = {}  # by the mean that each has when the outer latents are zero
+        self.gains: list[Definition] = []  # of single numbers, each before what it is made of
+        self.skews = [skew.array for skew in e_step.laplace.skew.solutions] if e_step.laplace else []
         for step in reversed(e_step.steps):
             if not isinstance(step, Blocks) or not step.gains or step.patterns:
                 continue
+            self.gains += [] if step.stack.axes else [*step.gains.values(), step.variance, step.precision]
             for unknown, at_rest in zip(step.means, step.mean_definitions[-len(step.means) :]):
                 look, value = Look(unknown.array.name, accent="hat"), self.named(e_step.means[unknown])
                 mean = Names().define(f"#mean {look.letter}", look, value, unknown.entry.indices, is_symmetric=False)
@@ -26,6 +31,35 @@ class InnerMeans:
     def named(self, expr: Expr) -> Expr:
         """Writes each mean by its name, wherever that is shorter."""
         return with_alike_dummies(rewrite(expr, self._named_in)) if self.by_rest else expr
+
+    def without_gains(self, expr: Expr) -> Expr:
+        """Puts in the gains and joins the sums over the inner groups, if that is shorter."""
+        if not holds(expr, *(gain.ref.array for gain in self.gains)) or arrays(expr, "data"):
+            return expr
+        bodies: dict[tuple, Expr] = {}
+        for term in Add.make_args(expr):
+            sums = next((factor for factor in Mul.make_args(term) if isinstance(factor, Rows | Groups)), None)
+            body, *units = (term,) if sums is None else (term / sums * sums.args[0], *sums.args[1:])
+            if isinstance(sums, Rows):
+                if len(units) != 1 or (inner := innermost(free(body))) in (None, ROW, *units):
+                    return expr
+                body, units = Rows(1, inner) * body, [inner, *units]
+            bodies[*units] = bodies.get((*units,), 0) + body
+        parts = {units: simplest(inlined(body, *self.gains)) for units, body in bodies.items()}
+        joined = Add(*(over_groups(body, *units) if units else body for units, body in parts.items()))
+        return min(expr, joined, key=letters)
+
+    def linear_in_skews(self, expr: Expr) -> Expr:
+        """Rewrites (m + δ)² - δ² as m² + 2 m δ. The code keeps both squares, so that updates keep their formulas."""
+
+        def rule(node: Expr) -> Expr:
+            zeros = {ref: S.Zero for ref in refs(node) if ref.array in self.skews}
+            if not (zeros and node.is_Add and node.is_polynomial(*zeros)) or node.has(Node):
+                return node
+            line = node.xreplace(zeros) + simplest(Add(*(skew * node.diff(skew).xreplace(zeros) for skew in zeros)))
+            return line if expand(line - node) == 0 else node
+
+        return rewrite(expr, rule) if self.skews else expr
 
     def _named_in(self, node: Expr) -> Expr:
         for ref in (term.as_coeff_Mul()[1] for term in node.args) if isinstance(node, Add) else ():

@@ -18,7 +18,8 @@ from emdsl.typeset.means import InnerMeans
 
 
 class Sums:
-    def __init__(self, derivation: Derivation) -> None:
+    def __init__(self, derivation: Derivation, *, for_lesson: bool = False) -> None:
+        self.for_lesson = for_lesson  # and not for the comments of the code, which follow the code's own forms
         self.model, expectation = derivation.model, derivation.expectation
         self.weights = {a for c in derivation.joint.classes for a in arrays(derivation.e_step.weight({c.index}))}
         tables = (step.conditional for step in derivation.e_step.steps if step.conditional is not None)
@@ -52,6 +53,7 @@ class Sums:
 
     def _add(self, definition: Definition, kind: list[Definition]) -> None:
         ref, value = definition.ref, sifted(self.inner.named(by_row(definition.value)), ["const"])
+        value = self.inner.linear_in_skews(value) if self.for_lesson else value
         for groups in self.model.units[:-1]:
             value = through_rows(value, groups)
         value = self.plain(replaced(over_rows_once(value), self.sizes))

@@ -81,6 +81,7 @@ class Expectation:
             self.has_idle_variance = True
         classes = {index for index in term.indices if index.kind == "class"}.union(given, *(p.classes for p in parts))
         mean = forms.sifted(self.inner.named(by_row(rename(mean, dict(term.when)))), ["const"])
+        mean = self.inner.linear_in_skews(mean)
         if not is_idle and any(not (ref.array.look and ref.array.look.expects) for ref in refs(mean)):
             expected = rename(Expect(hidden, *given), dict(term.when))
             self.means[expected], mean = mean, expected

@@ -13,10 +13,10 @@ from functools import cache, cached_property
 from sympy import Add, Expr, Function, Mul, S, fraction, preorder_traversal
 
 from emdsl.algebra import nodes
-from emdsl.algebra.calculus import degree, derivative
+from emdsl.algebra.calculus import degree, derivative, partial
 from emdsl.algebra.functions import Log, Logistic, Special
 from emdsl.algebra.identities import sign
-from emdsl.algebra.indices import arrays, free, holds, rebuild, refs, rename, replaced, walk
+from emdsl.algebra.indices import arrays, free, holds, rebuild, refs, rename, replaced, rewrite, scalar_and_matrix, walk
 from emdsl.algebra.symbols import Array, Index, Look, Ref, ordered
 from emdsl.derive import updates
 from emdsl.derive.definitions import Definition, Names
@@ -25,8 +25,8 @@ from emdsl.derive.updates import Ascent, Formula, Intercept, System, Update
 from emdsl.typeset import forms
 from emdsl.typeset.equations import Equation, equal
 from emdsl.typeset.formulas.arrangement import minus_signs
-from emdsl.typeset.formulas.phrases import Slope
-from emdsl.typeset.simplest import letters, simplest
+from emdsl.typeset.formulas.phrases import Direction, Slope
+from emdsl.typeset.simplest import factorised, letters, simplest
 from emdsl.typeset.sums import Sums
 from emdsl.typeset.terms import Expectation
 
@@ -167,6 +167,8 @@ class Updates:
     def _solution(self, update: Formula) -> Definition:
         value = self.sums.written_out(self.as_told(update).value)
         top, bottom = map(simplest, fraction(value)) if self.q and isinstance(update, updates.Root) else (value, 1)
+        if isinstance(bottom, Mul) and any(factor.is_Add and arrays(factor, "param") for factor in bottom.args):
+            top, bottom = fraction(factorised(top / bottom))  # a bracket may cancel
         return Definition(update.target, min(value, top / bottom, key=letters))
 
     def assignment(self, update: Formula) -> Equation:
@@ -201,13 +203,26 @@ class Updates:
             slope = self.slope(system, entry, in_sums)
             # What was put in is at its maximum, so that it may as well be held fixed.
             is_long = given and not system.on_rows and letters(slope) > LONG_SLOPE
-            slopes[entry] = self.q.slope(entry) or slope if self.q and is_long else slope
+            slopes[entry] = self._by_name(self.q.slope(entry) or slope if self.q and is_long else slope, entry)
         where = self._shorthands_for(list(slopes.values())) if self.q else ()
         names = {-short.value: -short.ref for short in where} | {short.value: short.ref for short in where}
         return [
             equal(Slope(goal, entry), slope.xreplace(names), *self._zero(entry), given=given, where=where)
             for entry, slope in slopes.items()
         ]
+
+    def _by_name(self, slope: Expr, entry: Ref) -> Expr:
+        """Marks the directions that are derivatives of a named matrix. One formula then serves all the entries."""
+
+        def rule(node: Expr) -> Expr:
+            if not (isinstance(node, nodes.MatrixFunction) and len(node.matrices) == 2):
+                return node
+            matrix, direction = scalar_and_matrix(node.body, node.bound)[1], node.matrices[1]
+            named = (d.value.at(*node.bound) for d in self.model.derived if len(d.value.axes) == 2)
+            is_named = matrix in named and direction == partial(matrix, entry)
+            return node.func(node.body, Direction(direction, entry), *node.args[2:]) if is_named else node
+
+        return rewrite(slope, rule) if self.q and slope.has(nodes.MatrixFunction) else slope
 
     def _zero(self, entry: Ref) -> list[int]:
         return [] if self.model.param(entry.array.name).domain.condition else [0]
@@ -241,7 +256,9 @@ class Updates:
         """Returns each entry with its slope. An array that is read at fixed places, as b[2], has one for each."""
         slopes = []
         for entry, slope in map(self._by_class, system.equations):
-            deltas = [node.args for node in walk(slope) if isinstance(node, nodes.Delta) and not arrays(node)]
+            slope = self._by_name(slope, entry)
+            rest = slope.replace(Direction, lambda *_: S.One)
+            deltas = [node.args for node in walk(rest) if isinstance(node, nodes.Delta) and not arrays(node)]
             fixed = ordered(i for a, b in deltas if a.is_Integer != b.is_Integer for i in free(a + b) & free(entry))
             for case in forms.every_case(self.model, fixed, MOST_ENTRIES):
                 if (value := rename(slope, case)) != 0:

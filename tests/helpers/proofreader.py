@@ -437,6 +437,14 @@ class Rerunner(LayeredTruths, Proofreader):
             table |= limits
 
     def check(self, equation):
+        posteriors = self.calculator.posteriors
+        if self.wide and posteriors.by_innovations and equation.sides[0] == p.Likelihood(p.THETA_OLD):
+            # The innovations have no limit. So they are compared, at a wide start, with the form whose limit is known.
+            limits = {array: self.values[array] for array in self.wide}
+            self.values |= self.wide
+            same(self.value(equation.sides[1], ()), self.value(p.old(posteriors.total_loglik), ()), 1e-4)
+            self.values |= limits
+            equation = replace(equation, sides=(equation.sides[0], p.old(posteriors.total_loglik)))
         with self.at_a_wide_start(self.values, equation):
             return super().check(equation)
 

@@ -71,12 +71,6 @@ class Kalman:
         moves = self.start_variance, self.start, self.noise, self.transition, self.offset
         return *moves, self.information, self.shift, self.loading, self.flat, self.tied
 
-    @property
-    def idle(self) -> list[Definition]:
-        """The inputs that only flat values or equations with no noise need, if the model has none."""
-        uses_loading = self.has_loading and (self.flat.value != 0 or "multiplier" in self.results)
-        return [marks for marks in (self.flat, self.tied) if marks.value == 0] + [self.loading] * (not uses_loading)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Link:

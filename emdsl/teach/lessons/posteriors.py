@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sympy import Add, Expr, Mul, S
+from sympy import Add, Expr, Mul, S, pi
 
 from emdsl.algebra import nodes
 from emdsl.algebra.functions import Log, Logistic
-from emdsl.algebra.indices import arrays, free, holds, rename, rewrite, rows, total, walk
+from emdsl.algebra.identities import log_of
+from emdsl.algebra.indices import arrays, free, holds, rename, rewrite, rows, summands, total, walk
 from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.derivation import Derivation
+from emdsl.derive.elimination.normal.crossed import Crossed
 from emdsl.derive.elimination.normal.states import SMOOTHED, States
 from emdsl.derive.elimination.operations import (
     Factorise,
@@ -19,14 +21,13 @@ from emdsl.derive.elimination.operations import (
     Kalman,
     Normalise,
     Substitute,
-    definitions_in,
     results_of,
 )
 from emdsl.derive.elimination.protocol import Elimination
 from emdsl.derive.elimination.remarks import Distances, MissingCells
-from emdsl.teach.lessons.recursions import Recursions, recursions
+from emdsl.teach.lessons.recursions import Recursions, by_innovations, recursions
 from emdsl.typeset import forms
-from emdsl.typeset.formulas.phrases import LAST, Either, Exponential, Factors, Ratio, Shape
+from emdsl.typeset.formulas.phrases import LAST, Either, Exponential, Factors, Ratio, Shape, Terms
 from emdsl.typeset.gaps import Gaps, by_row
 from emdsl.typeset.means import InnerMeans
 from emdsl.typeset.simplest import simplest
@@ -101,7 +102,20 @@ class Posteriors:
         shorthands = [shorthand for step in posterior.steps for shorthand in step.shorthands]
         self.shorthands = list(map(self.definition, shorthands))
         loglik = self.inner.named(inlined(posterior.loglik.value, *shorthands))
+        loglik = forms.with_constants_counted(loglik) if posterior.laplace and not derivation.model.group else loglik
         self.loglik = Definition(posterior.loglik.ref, forms.with_fewer_logs(forms.under_one_mask(self.plain(loglik))))
+        self.by_innovations = self._by_innovations(posterior.states) if posterior.states else None
+
+    def _by_innovations(self, states: States) -> Expr | None:
+        """Returns the log-likelihood as a sum over the innovations, if the filter has those and nothing follows it."""
+        steps, seen, evidence = self.spelt[states.kalman], states.observation, states.kalman.results.get("evidence")
+        if not (isinstance(steps, Recursions) and steps.gain and seen and evidence in Add.make_args(self.loglik.value)):
+            return None
+        constant = nodes.Masked(seen.is_seen, (Log(2 * pi) + log_of(seen.variance)) / 2)
+        terms = self.loglik.value - evidence + constant - states.given_rows("filtered").at_mean(states.seen)
+        others = forms.under_one_mask(Add(*summands(self.plain(terms))))
+        is_left = holds(others, states.kalman.results["filtered"].array)
+        return None if is_left else Terms(by_innovations(states.kalman, steps, seen), others and rows(others))
 
     @property
     def total_loglik(self) -> Expr:
@@ -158,7 +172,8 @@ class Posteriors:
                 self.spelt[operation] = recursions(operation, given, elimination.observation)
                 yield self.spelt[operation] if operation.flat.value == 0 else Solution(operation, given)
             elif isinstance(operation, Factorise | Substitute):
-                yield Solution(operation, tuple(map(self.definition, definitions_in(operation))))
+                assert isinstance(elimination, Crossed)
+                yield Solution(operation, tuple(map(self.definition, elimination.system.gathered(operation))))
 
     def _bayes(self, step: Normalise) -> Bayes:
         classes, added = tuple(c.index for c in step.classes), forms.exp_of(step.evidence)

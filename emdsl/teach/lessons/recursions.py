@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sympy import Expr, S, pi
 
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import all_indices, free, rename, total
+from emdsl.algebra.indices import all_indices, free, rename, rows, total
 from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Delta, Inverse, LogDet, Masked
 from emdsl.algebra.plates import FIRST, LATER
@@ -92,6 +92,16 @@ def recursions(step: Kalman, inputs: tuple[Definition, ...], seen: Observation |
     return Recursions(inputs=inputs, **kept)
 
 
+def by_innovations(step: Kalman, steps: Recursions, seen: Observation) -> Expr:
+    """Returns the sum of the innovations' log-densities. For one flat state, the first row's cancels in the limit."""
+    error, variance, _ = (line.ref for line in steps.gain[-3:])
+    term = Masked(seen.is_seen, Log(2 * pi * variance) + error**2 / variance)
+    if not step.axes and step.flat.value == FIRST and seen.is_seen == 1 and seen.loading**2 == 1:
+        return -rows(Masked(LATER, term)) / 2
+    heights = rows(total(step.flat.ref, *step.axes[:1])) * Log(2 * pi * WIDTH) if step.flat.value != 0 else S.Zero
+    return Terms(-rows(term) / 2, heights / 2)
+
+
 def _is_plain(given: Definition, step: Kalman) -> bool:
     """Whether an input is as short as its name, as a transition of 1 is."""
     return given.value == 0 or not step.axes and length(given.value) <= 3 and ROW not in given.ref.indices
@@ -153,6 +163,7 @@ class _Formulas:
     def with_inverses(self) -> dict[str, list[Definition]]:
         """Returns the filter in precisions, and the smoother of Rauch, Tung and Striebel."""
         linalg, a, P, f, F, m, V, B = self.linalg, self.a, self.P, self.f, self.F, self.m, self.V, self.helpers[0]
+        share = linalg.times(F, linalg.transposed(_at(1, self.T)), linalg.inverse(_at(1, P)))
         return {
             "update": [
                 Definition(F, linalg.inverse(linalg.inverse(P) + self.J)),
@@ -160,7 +171,7 @@ class _Formulas:
                 Definition(self.u, linalg.times(linalg.inverse(P), f - a)),
             ],
             "smooth": [
-                Definition(B, linalg.times(F, linalg.transposed(_at(1, self.T)), linalg.inverse(_at(1, P)))),
+                Definition(B, Either(LAST, S.Zero, share)),
                 Definition(m, Either(LAST, f, Terms(f, linalg.times(B, _at(1, m - a))))),
                 Definition(V, Either(LAST, F, Terms(F, linalg.around(B, _at(1, V - P))))),
             ],

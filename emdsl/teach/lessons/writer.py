@@ -25,7 +25,7 @@ class Writer:
     def __init__(self, derivation: Derivation) -> None:
         self.derivation, self.model = derivation, derivation.model
         self.show = Notation(self.model, derivation.joint.lookups)
-        self.posteriors, self.sums = Posteriors(derivation), Sums(derivation)
+        self.posteriors, self.sums = Posteriors(derivation), Sums(derivation, for_lesson=True)
         self.q = Expectation(derivation)
         self.updates = Updates(derivation, self.sums, self.q)
         self.numbers: dict[Hashable, int] = {}  # of the equation that states each array, update or the like

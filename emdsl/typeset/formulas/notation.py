@@ -14,7 +14,7 @@ from sympy import Add, Expr, Mul, Pow, S
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import children, free, opened, refs, rename, rewrite, scalar_and_matrix, total
 from emdsl.algebra.numbers import common_number, factors_of
-from emdsl.algebra.plates import FIRST, LATER
+from emdsl.algebra.plates import EARLIER, FIRST, LATER
 from emdsl.algebra.symbols import ROW, TABLE, Array, Index, Look, Ref
 from emdsl.language.model.ir import Model
 from emdsl.typeset.equations import Equation
@@ -38,7 +38,7 @@ from emdsl.typeset.formulas.arrangement import (
 from emdsl.typeset.formulas.densities import exponential
 from emdsl.typeset.formulas.functions import condition, function, logarithm, normaliser_of, under_the_log
 from emdsl.typeset.formulas.letters import Letters, tagged
-from emdsl.typeset.formulas.phrases import LAST, Axis, Dot, Expect, Nth, Phrase
+from emdsl.typeset.formulas.phrases import LAST, Axis, Direction, Dot, Expect, Nth, Phrase
 from emdsl.typeset.formulas.products import IDENTITY, NoMatrix, matrix_product, numeral, scaled
 from emdsl.typeset.formulas.summation import sum_over_groups, sum_over_indices, sum_over_rows
 from emdsl.typeset.formulas.symbols import (
@@ -48,6 +48,7 @@ from emdsl.typeset.formulas.symbols import (
     MINUS,
     ONE,
     TRANSPOSED,
+    Fraction,
     Mark,
     Math,
     Matrix,
@@ -72,6 +73,7 @@ PLACES = {
     FIRST.array: ("first", "=", S.One),
     LAST.array: ("last", "=", ROW.size),
     LATER.array: ("not first", ">", S.One),
+    EARLIER.array: ("not last", "<", ROW.size),
 }
 BLOCKS = {"#seen": "obs", "#missing": "mis"}  # an index that is `of` one of these runs over a row's cells of that kind
 OF_MATRICES = {
@@ -308,6 +310,8 @@ class Notation:
                 name = self.letters.symbol("Λ", named.name) if named.name == "Q" else Name(named.name)  # EM has a Q
                 name = self.letters.glossed(replace(name, style="bold"), f"the model's matrix {named.name}")
                 parts[0] = (name,) if scalar == 1 else side_by_side([self(scalar), (name,)])
+                if isinstance(direction := expr.matrices[-1], Direction):
+                    parts[-1] = (Fraction((Mark("∂"), name), (Mark("∂"), *self(direction.args[1]))),)
         name = self.letters.glossed(Name(expr.word, "upright"), OF_MATRICES[expr.word])
         about = "the derivative of a function at its first matrix, in the direction of the second"
         signs = [(self.letters.glossed(Name("D", "upright"), about),) for _ in parts[1:]]

@@ -70,7 +70,10 @@ class Phrase(Node):
 
 class Shape(Phrase):
     def plain(self) -> Expr:
-        raise NotImplementedError
+        return self.args[0]
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        return show(self.plain())
 
 
 class Exponential(Shape):
@@ -138,11 +141,9 @@ class Either(Shape):
 class Nth(Shape):
     """Nth(3): the third row or group, which stands first in a subscript as its letter would."""
 
-    def plain(self) -> Expr:
-        return self.args[0]
 
-    def written(self, show: Show, row: Axis, column: Axis) -> Math:
-        return show(self.args[0])
+class Direction(Shape):
+    """Direction(value, by): the derivative of a matrix that has a name, and so can be written by that name."""
 
 
 def old(expr: Expr) -> Expr:

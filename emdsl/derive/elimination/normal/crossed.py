@@ -15,15 +15,15 @@ from scipy.special import ndtri
 from sympy import Add, Expr
 
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import all_indices, refs, rename, rewrite, rows, total
+from emdsl.algebra.indices import all_indices, free, refs, rename, rewrite, rows, total
 from emdsl.algebra.nodes import Masked
-from emdsl.algebra.plates import unit_of, within
+from emdsl.algebra.plates import EARLIER, LATER, unit_of, within
 from emdsl.algebra.symbols import ROW, TABLE, Index, Look, Ref, lag_of
-from emdsl.derive.definitions import Names, collect
+from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.normal.gaussian import Gaussian, check_quadratic
 from emdsl.derive.elimination.normal.stacks import Covariance, Normal, Stack, at_zero
-from emdsl.derive.elimination.operations import SYSTEM, Factorise, Link, Side, Substitute
+from emdsl.derive.elimination.operations import SYSTEM, Factorise, Link, Side, Substitute, definitions_in
 from emdsl.derive.elimination.protocol import Hidden
 from emdsl.derive.elimination.remarks import Claim, Equation, Line, Listed, listed, remark
 from emdsl.derive.joint import Continuous, Term
@@ -110,6 +110,18 @@ class System:
                 solutions.append(array[axes])
         return Substitute(system=self.factorise, parts=tuple(parts), solutions=tuple(solutions))
 
+    def gathered(self, operation: Factorise | Substitute) -> list[Definition]:
+        """Returns the same precision or vector as a book has it, with what later rows add in a state's own entry."""
+        lines = dict(zip((link.sides for link in self.factorise.links), definitions_in(operation)))
+        for (a, b), line in list(lines.items()):
+            lag = min(a[1], b[1])
+            home = (a[0], a[1] - lag), (b[0], b[1] - lag)
+            if lag and home in lines and all(i.of == self.model.series for i in free(line.value) if i.follows_row):
+                later = rename(line.value, {ROW: ROW + lag}).xreplace({LATER.array[ROW + 1]: EARLIER})
+                lines[home] = replace(lines[home], value=lines[home].value + later)
+                lines[a, b] = replace(line, value=sympy.S.Zero)
+        return list(lines.values())
+
     def by_side(self, vectors: Sequence[Expr]) -> dict[Stack, Expr]:
         """Returns what each side meets of a long vector, from that vector's part for each grouping."""
         return {stack: rename(vectors[at], {ROW: ROW - lag}) for (at, lag), stack in self.sides.items()}
@@ -172,9 +184,8 @@ class Crossed(Gaussian):
             f"of all the groups together as one long vector.{runs} So their joint posterior is normal.",
             listed(*self.means),
         )
-        yield from about_precision(self.solution.system)
-        yield remark("The first derivatives of the log joint at zero are")
-        yield from about_vector(self.solution)
+        yield from about_precision(self.system)
+        yield from about_vector("The first derivatives of the log joint at zero are", self.system, self.solution)
         yield remark(
             "The precision times the posterior mean {} is equal to this vector. These are Henderson's mixed-model "
             "equations, with the fixed effects at their current values.",
@@ -206,28 +217,36 @@ def _mixed_model_equations(solution: Substitute) -> Iterator[Claim]:
         yield Claim((Add(*terms), solution.parts[at].ref), axes=axes)
 
 
-def about_vector(solution: Substitute) -> Iterator[Line]:
-    count = len(solution.solutions)
-    yield from map(Equation, solution.parts[:count])
-    if earlier := [part for part in solution.parts[count:] if part.value != 0]:
-        yield remark("The terms of a row also contain earlier states. To the entry of such a state they add")
+def about_vector(lead: str, system: System, solution: Substitute) -> Iterator[Line]:
+    count, parts = len(solution.solutions), system.gathered(solution)
+    earlier = [part for part in parts[count:] if part.value != 0]
+    yield remark(lead + " given in parts. The first is" * bool(earlier))
+    yield from map(Equation, parts[:count])
+    if earlier:
+        yield remark("A row's terms also contain earlier states. Add these parts to the entries of those states:")
         yield from map(Equation, earlier)
 
 
-def about_precision(system: Factorise) -> Iterator[Line]:
+def about_precision(system: System) -> Iterator[Line]:
     count, has_states = len(system.groupings), ROW in system.groupings
-    each, two = ("state or group", "of them share a term") if has_states else ("group", "groups meet")
+    lines = list(zip(system.factorise.links, system.gathered(system.factorise)))
+    each = "group" if not has_states else "state or group" if count > 1 else "state"
     diagonal = ":" if system.groupings == (TABLE,) else f". On its diagonal, each {each} has"
     yield remark(f"The precision is minus the matrix of second derivatives{diagonal}")
-    yield from (Equation(link.precision) for link in system.links[:count])
-    if earlier := [link for link in system.links[count:] if link.sides[0] == link.sides[1]]:
-        yield remark("A prime marks the state of an earlier row. To its place on the diagonal, a row's terms add")
-        yield from (Equation(link.precision) for link in earlier)
-    if apart := system.links[count + len(earlier) :]:
-        yield remark(
-            f"Off the diagonal the precision is zero, except where two {two}. There each shared row or group adds"
-        )
-        yield from (Equation(link.precision) for link in apart)
+    yield from (Equation(line) for _, line in lines[:count])
+    if earlier := [line for link, line in lines[count:] if link.sides[0] == link.sides[1] and line.value != 0]:
+        yield remark("A row's terms also contain earlier states. Add these parts to their places on the diagonal:")
+        yield from map(Equation, earlier)
+    if apart := [line for link, line in lines if link.sides[0] != link.sides[1] and line.value != 0]:
+        two = "of them share a term" if has_states else "groups meet"
+        where = f"where two {two}. There each shared row or group adds"
+        if has_states and [*system.sides] == [(0, 0), (0, 1)]:
+            blocks = "block " * bool(system.stacks[0].axes)
+            where = f"between a state and the one before. So it is {blocks}tridiagonal, and those entries are"
+        yield remark(f"Off the diagonal the precision is zero, except {where}")
+        yield from map(Equation, apart)
+    if has_states:
+        yield remark("A prime marks the state one row earlier. A term for a row outside the series is zero.")
 
 
 def gives(system: Factorise) -> tuple[Expr, Listed]:

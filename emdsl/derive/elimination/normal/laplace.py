@@ -210,15 +210,17 @@ class Laplace(Crossed):
                 expansion.effect.value,
             )
             yield from map(Equation, (expansion.mode, *expansion.derivatives))
-        yield remark("Newton's method finds the mode, where the slope of the log joint is zero. That slope is")
-        yield from about_vector(self.solution)
-        yield from about_precision(system)
+        slope = "Newton's method finds the mode, where the slope of the log joint is zero. That slope is"
+        yield from (*about_vector(slope, self.system, self.solution), *about_precision(self.system))
         yield remark(FACTORISED, *gives(system))
         if self.expansions:
             yield remark("So the variance of that sum is")
             yield from map(Equation, self.variances)
-        yield remark("The posterior is skewed, by as much as the curvature changes about the mode:")
-        yield from about_vector(self.skew)
+        skew = (
+            "We now correct the mean for skewness, which the normal approximation leaves out. The vector of the third "
+            "derivatives, each weighted by half its variance, is"
+        )
+        yield from about_vector(skew, self.system, self.skew)
         yield remark(
             "The inverse of the precision times this vector is {}, the distance from the mode to the mean. We "
             "approximate the mean of a term by its value at the mode, plus its slope times that distance, plus half "

@@ -38,9 +38,9 @@ from emdsl.derive.elimination.normal.stacks import (
 )
 from emdsl.derive.elimination.operations import Kalman
 from emdsl.derive.elimination.protocol import Hidden, terms_with
-from emdsl.derive.elimination.remarks import Equation, Line, Listed, listed, remark
+from emdsl.derive.elimination.remarks import Equation, Line, listed, remark
 from emdsl.derive.joint import Continuous, Term
-from emdsl.language.laws import Evolving, Noiseless, Tensor, multiplier_of
+from emdsl.language.laws import Evolving, Noiseless, multiplier_of
 from emdsl.language.model.ir import Model
 from emdsl.numerics.paths import normal_path
 from emdsl.rows.blocks import LEFT_OPEN
@@ -206,12 +206,6 @@ class States(Gaussian):
     def lesson(self, is_last: bool) -> Iterator[Line]:
         stack, kalman = self.stack, self.kalman
         stacked = ", stacked into one vector" if stack.unknowns[1:] else ""
-
-        def shown(definition: Definition) -> Listed:
-            return Listed(
-                (Tensor(definition.ref, tuple(axis for axis in stack.axes if axis in definition.ref.indices)),)
-            )
-
         for unknown, depth in zip(stack.unknowns, stack.depths):
             if depth > 1:
                 yield remark(
@@ -222,26 +216,9 @@ class States(Gaussian):
                 yield remark(sentence, listed(unknown))
         yield remark(
             f"The log joint is quadratic in {{}}{stacked}, and each term contains the states of one or two rows. "
-            "From the chain's own terms we read off that a first state is normal with variance {} and mean {}. "
-            "A later one has the variance {}, and its mean is {} times the state before, plus {}:",
+            "So the posterior is normal.",
             listed(*stack.unknowns),
-            *map(shown, kalman.inputs[:5]),
         )
-        yield from map(Equation, kalman.inputs[:5])
-        if kalman.flat.value != 0:
-            yield remark("These variances leave out the flat start, whose infinite variance is added below.")
-        yield remark(
-            "What a row says about its state is in the other terms: minus their second derivative, "
-            "and their first derivative at zero. Where nothing is observed, both are zero."
-        )
-        yield from (Equation(kalman.information), Equation(kalman.shift))
-        sentences = {
-            kalman.tied: "A residual is zero where its outcome was seen, as marked by",
-            kalman.flat: "The entries that are flat in a row are marked by",
-            kalman.loading: "The slope of the state in each entry's own noise is",
-        }
-        for given in (given for given in sentences if given not in kalman.idle):
-            yield from (remark(sentences[given]), Equation(given))
         yield kalman
         yield remark("So the posterior mean of each state is")
         yield from map(Equation, self.parts)

@@ -47,11 +47,13 @@ class _Filled(Notation):
 
 
 def spelt_out(figures: Figures, formula: Definition, relation: str, number: int) -> list[Display]:
-    """Returns the arithmetic for a formula's first entry, or for the second row if it reads the row before."""
+    """Returns the arithmetic for a formula's first entry, or for the second row if it lies in a series."""
     running = running_indices(formula.ref)
-    reads_before = any(ROW - 1 in ref.indices for ref in refs(formula.value)) and len(figures.calculator.first) > 1
+    in_series = figures.show.model.evolving and ROW in running  # whose first row is a special case
+    is_second = in_series or any(ROW - 1 in ref.indices for ref in refs(formula.value))
     first = {index: figures.middles.get(index, 1) for index in running}
-    at = _Unrolling(figures.calculator).with_levels(first | ({ROW: 2} if reads_before else {}))
+    first |= {ROW: min(2, len(figures.calculator.first))} if is_second else {}
+    at = _Unrolling(figures.calculator).with_levels(first)
     *before, last = _lines(figures, figures.show(_placed(formula.ref, at)), relation, formula.value, at)
     return [*map(Display, dict.fromkeys(before)), Display(last, number)]
 

@@ -7,6 +7,7 @@ from sympy import Expr
 
 from emdsl.algebra.indices import array_set, free, rewrite
 from emdsl.algebra.nodes import Delta, Inside, Masked, MatrixFunction, Rows
+from emdsl.algebra.plates import EARLIER
 from emdsl.algebra.symbols import ROW, Index, Ref, independent, ordered
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import slots
@@ -38,6 +39,7 @@ class Calculator(Reading):
         super().__init__(writer.derivation, params, sizes, rows)
         self.posteriors, self.logs = writer.posteriors, Logs(writer.posteriors)
         self.values[LAST.array] = 1.0 * np.roll(self.first, -1)
+        self.values[EARLIER.array] = 1 - self.values[LAST.array]
         self.nodes = [nodes.index for nodes in writer.derivation.nodes]
         for nodes in writer.derivation.nodes:
             self.values[exp_of(nodes.log_weight).array] = np.exp(self.values[nodes.log_weight.array])

@@ -64,8 +64,8 @@ def half_steps(writer: Writer) -> tuple[list[Block], list[Block]]:
 
 def _for_the_mode(writer: Writer, laplace: Laplace) -> list[Line]:
     """Returns the lines of the slope and the precision, which each of Newton's steps needs."""
-    precisions = (link.precision for link in laplace.solution.system.links)
-    slopes = [writer.posteriors.definition(part) for part in (*laplace.solution.parts, *precisions) if part.value != 0]
+    parts = (*laplace.system.gathered(laplace.solution), *laplace.system.gathered(laplace.system.factorise))
+    slopes = [writer.posteriors.definition(part) for part in parts if part.value != 0]
     lines: list[Line] = [(slope.ref.array, writer.stated(slope)) for slope in slopes]
     return [*_needed(writer, lines), *lines]
 
@@ -176,5 +176,5 @@ def _briefly(writer: Writer, step: Step, wanted: set[Array]) -> Iterator[Line]:
 
 def _inlined(writer: Writer, expr: Expr) -> Expr:
     shorthands = (short for short in writer.posteriors.shorthands if not isinstance(short.value, Exponential))
-    plain = inlined(expr, *shorthands)
+    plain = inlined(writer.posteriors.inner.without_gains(expr), *shorthands)
     return plain if length(plain) <= SHORT else expr

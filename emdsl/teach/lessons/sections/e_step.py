@@ -6,7 +6,7 @@ from dataclasses import replace
 from sympy import Expr, Tuple, exp
 
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import arrays, free, holds, refs, rename
+from emdsl.algebra.indices import array_set, arrays, free, holds, refs, rename
 from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Delta, Over
 from emdsl.algebra.normal import LogNormalDensity, LogPhi
@@ -50,6 +50,18 @@ WITHOUT_INVERSES = (
     "Some entries have no noise, so we do without the inverse of the predicted variance:",
     "The smoother of Durbin and Koopman goes backwards. It gathers the slope of the log-likelihood in each predicted "
     "mean, and minus its curvature. Those correct the filtered mean and variance of the state before:",
+)
+INPUTS = (  # in the order of `Kalman.inputs`
+    "The variance of a first state is",
+    "The mean of a first state is",
+    "Given the state before, a later state has the variance",
+    "The mean of a later state is linear in the state before, with the slope",
+    "The constant in the mean of a later state is",
+    "A row's outcomes add to the precision of its state. That is minus the second derivative of their terms:",
+    "The first derivative of the outcomes' terms at zero is",
+    "The slope of the state in each entry's own noise is",
+    "The entries that are flat in a row are marked by",
+    "A residual is zero where its outcome was seen, as marked by",
 )
 
 
@@ -102,7 +114,7 @@ class _EStep:
         yield ask("Express the log-likelihood at {} by what the E-step has worked out.", self.show(THETA_OLD))
         yield together(*self._evidence())
         sign = "≈" if self.e_step.laplace or self.derivation.nodes else "="
-        value = old(self.posteriors.total_loglik)
+        value = old(self.posteriors.by_innovations or self.posteriors.total_loglik)
         yield from writer.numbered(loglik.ref.array, equal(Likelihood(THETA_OLD), value, relations=sign))
 
     def _evidence(self) -> Iterator[Paragraph]:
@@ -123,6 +135,10 @@ class _EStep:
             )
         elif self.e_step.states:
             yield say("It is the sum of the logs of each row's density, given the rows before.")
+            if (value := self.posteriors.by_innovations) is not None:
+                yield say("That is the normal density of its innovation.")
+                if self.e_step.states.kalman.flat.value != 0 and not value.has(WIDTH):
+                    yield say("The first row only tells us where the flat start lies, and adds nothing in the limit.")
         elif len(joint.continuous) > len(joint.behind) + len(at_nodes):
             at = ", such as its mean" if all(unknown.is_real for unknown in joint.continuous) else ""
             yield say(
@@ -145,7 +161,9 @@ class _EStep:
             case remarks.Equation():
                 further = (old(posteriors.plain(form)) for form in line.further)
                 short = (form for form in further if length(form) <= SHORT)
-                yield from writer.defined(_at_old(posteriors.definition(line.definition)), *short)
+                definition = posteriors.definition(line.definition)
+                shorter = old(posteriors.inner.without_gains(definition.value))
+                yield from writer.defined(_at_old(definition), shorter, *short)
             case remarks.Claim():
                 sides = (old(posteriors.plain(side)) for side in line.sides)
                 yield from writer.numbered(line, equal(*sides, relations=line.relation, axes=line.axes))
@@ -289,6 +307,15 @@ class _EStep:
         yield from self._defined(bayes.total, bayes.posterior)
 
     def _kalman(self, step: Kalman, steps: Recursions) -> Iterator[Block]:
+        loglik = self.posteriors.by_innovations
+        filters = (other for other in self.posteriors.spelt.values() if isinstance(other, Recursions))
+        lines = [line for other in filters for line in other.definitions if not (loglik and line in other.evidence)]
+        used = array_set(Tuple(loglik or 0, *(line.value for line in lines)))
+        for meaning, given in zip(INPUTS, steps.inputs):
+            if given.ref.array in used:
+                is_part = step.flat.value != 0 and "variance" in meaning
+                yield say("Apart from the flat values, " + meaning[0].lower() + meaning[1:] if is_part else meaning)
+                yield from self._defined(given)
         if step.flat.value != 0:
             yield say(
                 "A flat distribution is the limit of a normal density of variance {}, divided by its height. The "
@@ -320,8 +347,8 @@ class _EStep:
         pull = [self.show(whole(ref, *step.axes[:1])) for name, ref in step.results.items() if name == "pull"]
         less = ", less half the product of {} with the change in that mean" * len(pull)
         density = "By Bayes' rule, the log of a row's density given those before is its own terms at the filtered mean"
-        yield say(f"{density}{less}, plus", *pull)
-        yield from self._defined(*steps.evidence)
+        if loglik is None:
+            yield from (say(f"{density}{less}, plus", *pull), *self._defined(*steps.evidence))
         yield from (say(smoother), *self._defined(*steps.smooth))
         yield say("These are given all the rows. A move contains two states, so Q also needs their covariance:")
         yield from self._defined(*steps.cross)

@@ -34,7 +34,7 @@ def expectation(writer: Writer) -> Iterator[Block]:
         prior = Add(*(term for term in Add.make_args(writer.derivation.log_prior) if arrays(term, "param")))
         yield ask("Write out the log prior.")
         densities = writer.cite(*((param.array, "prior") for param in writer.model.params if param.prior))
-        yield say(f"{'The M-step adds' if has_hidden else 'We add'} the log of the prior density to this. From {densities},")
+        yield say(f"We add the log of the prior density to this. From {densities},")
         prior = forms.under_one_sum(forms.with_alike_dummies(prior))
         yield from writer.numbered("prior", equal(LOG_PRIOR, prior, up_to=THETA))
         without_prior = Q if has_hidden else Likelihood(THETA)

@@ -33,7 +33,7 @@ class _MStep:
     def __init__(self, writer: Writer) -> None:
         self.writer, self.q, self.solved = writer, writer.q, writer.updates
         self.model, self.show, self.sums, self.goal = writer.model, writer.show, writer.sums, goal(writer)
-        self.name = self.goal.name(self.show)
+        self.name, self.is_em = self.goal.name(self.show), bool(writer.derivation.joint.hidden)
         self.has_named_statistics = False
 
     def blocks(self) -> Iterator[Block]:
@@ -78,7 +78,7 @@ class _MStep:
         plain = [statistic for statistic in sums if not arrays(statistic.value, "param")]
         if plain and not self.has_named_statistics:
             self.has_named_statistics = True
-            expected = "expected " if self.writer.derivation.joint.hidden else ""
+            expected = "expected " if self.is_em else ""
             sentences.append(say(f"Such sums, free of the parameters, are called {expected}sufficient statistics."))
         for statistic in (statistic for statistic in sums if statistic not in plain):
             held = self.writer.names(arrays(statistic.value, "param"))
@@ -107,6 +107,7 @@ class _MStep:
         assignment = self.solved.assignment(derived)
         short = self.sums.plain(update.value)
         is_shown = all(statistic.ref.array in self.writer.numbers for statistic in self.sums.needed_by(short))
+        is_shown &= set(arrays(short, "statistic")) != set(arrays(assignment.sides[1], "statistic"))
         sides = (update.target, short, assignment.sides[1]) if is_shown else assignment.sides
         sides = (*sides, *self._with_e_step(sides[-1]))
         yield from self.writer.numbered(derived, equal(*sides, relations="←", axes=assignment.axes))
@@ -299,11 +300,9 @@ class _MStep:
         cause = f"The derivation finds no formula, because {system.reason}."
         if system.on_rows:
             promise = f" That is enough to keep the {self.writer.objective} from falling" * self.writer.is_monotone
-            step, kind = "M-step", f"{promise or ' That is a partial M-step'} (generalised EM)."
-            if not self.writer.derivation.joint.hidden:
-                step, kind = "iteration", ""
-            method = f"Instead each {step} takes one Newton step, and shortens it until {{}} does not fall."
-            return say(f"{cause} {method}{kind}", self.name)
+            as_em = f"{promise or ' That is a partial M-step'} (generalised EM)." * self.is_em
+            method = "Instead each iteration takes one Newton step, and shortens it until {} does not fall."
+            return say(f"{cause} {method}{as_em}", self.name)
         return say(f"{cause} Instead we use Newton's method. The sums over the rows are worked out only once for that.")
 
     def _turning(self, system: updates.Rotation) -> Paragraph:
@@ -335,7 +334,7 @@ class _MStep:
         if old := [array for array in reads(update) if array in later]:
             yield say(
                 "This is the maximum given {}, left at its current value for now. "
-                f"Such a conditional maximum{' (ECM)' * bool(self.writer.derivation.joint.hidden)} still cannot lower {{}}.",
+                f"Such a conditional maximum{' (ECM)' * self.is_em} still cannot lower {{}}.",
                 self.writer.names(old),
                 self.name,
             )

@@ -8,6 +8,7 @@ import numpy as np
 from emdsl.algebra.indices import rename
 from emdsl.algebra.symbols import ROW, TABLE, Ref
 from emdsl.derive.definitions import Definition
+from emdsl.derive.elimination.operations import Kalman
 from emdsl.derive.updates import Ascent, Formula, Rotation, System
 from emdsl.errors import FitError, listing, plural
 from emdsl.rows.blocks import Block as Rows
@@ -15,6 +16,7 @@ from emdsl.teach.lessons.numbers.arithmetic import spelt_out
 from emdsl.teach.lessons.numbers.calculator import Calculator
 from emdsl.teach.lessons.numbers.figures import ALL_DIGITS, Figures, array_of, figure
 from emdsl.teach.lessons.posteriors import Solution, definitions_of
+from emdsl.teach.lessons.recursions import WIDTH, Recursions
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset.blocks import Block, Display, Heading, Paragraph, Question, ask, say, together
 from emdsl.typeset.forms import exp_of, running_indices
@@ -133,15 +135,31 @@ class _Worked:
             if isinstance(step, Gaps):
                 yield from self._missing_cells(step)
                 continue
-            for definition in (d for d in definitions_of(step) if d.ref.array in writer.numbers):
+            definitions, limits = definitions_of(step), {}
+            if isinstance(step, Solution) and isinstance(step.operation, Kalman) and not step.operation.like:
+                limits = {ref.array: self.calculator.values[ref.array] for ref in step.results}
+                definitions = self._from_a_wide_start(step.operation)
+                yield from (say("In place of the flat start we take the variance"), *self.figures.lines(WIDTH))
+            for definition in (d for d in definitions if d.ref.array in writer.numbers):
                 formula = self.calculator.logs.definition(definition) if in_logs else definition
                 lines = spelt_out(self.figures, formula, "=", writer.numbers[definition.ref.array])
                 yield from (line for line in lines if line not in shown)  # an inverse may be needed again
                 shown.update(lines)
                 refs.append(formula.ref)
             refs += [ref for ref in step.results if ref.indices] if isinstance(step, Solution) else []
-        yield from self._all_entries(refs)
+            self.calculator.values |= limits
+        yield from self._all_entries(list(dict.fromkeys(refs)))
         self.figures.digits = digits
+
+    def _from_a_wide_start(self, kalman: Kalman) -> tuple[Definition, ...]:
+        """Runs the recursions, and returns those that keep their digits. A smoother of vectors does not."""
+        steps, values = self.writer.posteriors.spelt[kalman], self.calculator.values
+        assert isinstance(steps, Recursions)
+        scale = np.abs(np.nan_to_num(values[kalman.results["variance"].array], posinf=0)).max() or 1
+        values[WIDTH.array] = np.array(10 ** (np.ceil(np.log10(scale)) + self.figures.digits + 2))
+        lines = (*steps.inputs, *steps.predict, *steps.gain, *steps.update) if kalman.axes else steps.definitions
+        self.calculator.define(*lines)
+        return lines
 
     def _all_entries(self, refs: list[Ref]) -> Iterator[Block]:
         units = [unit for unit in self.model.units if unit != TABLE]
