@@ -1,11 +1,11 @@
 """The posterior means of inner latents, which the code leaves as formulas in the means of outer ones."""
 
-from sympy import Add, Expr, Mul, S, expand
+from sympy import Add, Expr, S, expand
 
-from emdsl.algebra.indices import arrays, free, holds, over_groups, refs, rewrite
+from emdsl.algebra.indices import free, over_groups, refs, rewrite
 from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Groups, Node, Rows
-from emdsl.algebra.symbols import ROW, Array, Look, Ref, innermost
+from emdsl.algebra.symbols import ROW, Array, Look, Ref
 from emdsl.derive.definitions import Definition, Names, inlined
 from emdsl.derive.e_step import EStep
 from emdsl.derive.elimination.normal.blocks import Blocks
@@ -33,21 +33,15 @@ class InnerMeans:
         return with_alike_dummies(rewrite(expr, self._named_in)) if self.by_rest else expr
 
     def without_gains(self, expr: Expr) -> Expr:
-        """Puts in the gains and joins the sums over the inner groups, if that is shorter."""
-        if not holds(expr, *(gain.ref.array for gain in self.gains)) or arrays(expr, "data"):
+        """Joins the sums over inner groups in a precision, and puts in their gains, if that is shorter."""
+        sums = {part: expr.coeff(part) for part in expr.atoms(Rows, Groups) if ROW not in free(part.args[0])}
+        rest = expr - Add(*(part * factor for part, factor in sums.items()))
+        places = {part.args[1:] for part in sums if isinstance(part, Groups)}
+        if not self.gains or len(places) != 1 or len({part.args[-1] for part in sums}) > 1 or rest.has(Rows, Groups):
             return expr
-        bodies: dict[tuple, Expr] = {}
-        for term in Add.make_args(expr):
-            sums = next((factor for factor in Mul.make_args(term) if isinstance(factor, Rows | Groups)), None)
-            body, *units = (term,) if sums is None else (term / sums * sums.args[0], *sums.args[1:])
-            if isinstance(sums, Rows):
-                if len(units) != 1 or (inner := innermost(free(body))) in (None, ROW, *units):
-                    return expr
-                body, units = Rows(1, inner) * body, [inner, *units]
-            bodies[*units] = bodies.get((*units,), 0) + body
-        parts = {units: simplest(inlined(body, *self.gains)) for units, body in bodies.items()}
-        joined = Add(*(over_groups(body, *units) if units else body for units, body in parts.items()))
-        return min(expr, joined, key=letters)
+        inner, outer = places.pop()
+        each = Add(*(by * s.args[0] * (Rows(1, inner) if isinstance(s, Rows) else 1) for s, by in sums.items()))
+        return min(expr, rest + over_groups(simplest(inlined(each, *self.gains)), inner, outer), key=letters)
 
     def linear_in_skews(self, expr: Expr) -> Expr:
         """Rewrites (m + δ)² - δ² as m² + 2 m δ. The code keeps both squares, so that updates keep their formulas."""

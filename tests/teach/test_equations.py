@@ -128,6 +128,14 @@ def test_the_rerunner_finds_a_wrong_posterior_that_no_later_line_uses(monkeypatc
     assert failure.value.__notes__[0].startswith("log p(w_h |")
 
 
+def test_the_printed_slope_of_a_series_is_zero_at_the_mode():
+    reader = Rerunner(world_for(EVERY_MODEL["stochastic_volatility"]))
+    reader.read()
+    lines = (block for block in reader.sections["The E-step"] if isinstance(block, Display))
+    (slope,) = (line.equation.sides for line in lines if written(line.math).startswith("η"))
+    assert np.abs(reader.value(slope[1], slope[0].indices)).max() < 1e-5
+
+
 def test_the_proofreader_finds_a_wrong_weight(monkeypatch):
     monkeypatch.setattr(posteriors, "Exponential", lambda log: Exponential(1.01 * log))
     with pytest.raises(AssertionError) as failure:

@@ -164,6 +164,12 @@ def test_a_lesson_claims_only_what_the_derivation_knows():
         ("logistic_mixed", "ρ_gm (y_n − B_nm) = 0"),
         ("local_level", "K_n = P_n/S_n"),
         ("local_level", "− 2 C_n] / (N − 1)"),
+        ("local_level", "ℓ(θ^old) = −(1/2) ∑_{n>1} (log(2 π S_n) + v_n²/S_n) ("),
+        ("stochastic_volatility", "+ φ 1[n < N] (h\u0303_{n+1} − μ − φ (h\u0303_n − μ)) / q"),
+        ("stochastic_volatility", "− (1/2) log D − (N/2) log(2 π) − (1/2) ∑_n"),
+        ("crossed_logistic", "(u\u0303_g² + V_g^u + 2 δ_g^u u\u0303_g) / G"),
+        ("nested_intercepts", "= 1/v_school + ∑_{h∈g} M_h/(v + M_h v_class)"),
+        ("multistate", "D expm(gap_n Λ, ∂Λ/∂q_j)"),
         ("crossed_intercepts", "m_g^u Λ_g^u + ∑_{n∈g} m_h^w Λ_n^uw = η_g^u"),
         ("nested_intercepts", "w\u0302_h = w\u0304_h + K_h u\u0302_g"),
         ("tobit", "if y_n > L, else Φ((L − a − bᵀ x_n)/σ)"),
@@ -172,6 +178,22 @@ def test_a_lesson_claims_only_what_the_derivation_knows():
 )
 def test_formulas_have_a_textbooks_shape(name, line):
     assert line in told(EVERY_MODEL[name])
+
+
+def test_a_lesson_with_nothing_hidden_does_not_speak_of_em():
+    lesson = told(EVERY_MODEL["multistate"], exercises=True)
+    assert "We condition on the first row" in lesson and not re.search("M-step|generalised EM|EM for", lesson)
+
+
+def test_the_filter_is_worked_from_a_flat_start():
+    """In the limit the first row gives the mean 10 and the variance r, so the gain is (3 + 1)/(3 + 1 + 3)."""
+    lesson = told(EVERY_MODEL["local_level"], data={"y": [10.0, 17, 4, 12, 9]}, init={"q": 1, "r": 3})
+    assert "K₂ = 4/7 = 0.5714" in lesson and "f₂ = 10 + 0.5714 × 7 = 14" in lesson and "P^start" not in lesson
+
+
+def test_check_names_the_entry_that_each_update_finds():
+    text = str(parsed("param m[2] : real\nobserved a ~ Normal(m[1], sd=1)\nobserved b ~ Normal(m[2], sd=1)").check())
+    assert "m[1]: closed-form" in text and "m[2]: closed-form" in text
 
 
 def test_an_approximation_is_marked_as_one_and_promises_nothing():
@@ -236,7 +258,7 @@ def test_the_box_keeps_an_update_in_its_domain():
 # The lines of those with several long equations for Newton's method.
 LONGER = {
     **dict.fromkeys(["cure_fraction", "hurdle_regression", "graded_response"], 32),
-    **dict.fromkeys(["multistate", "bradley_terry"], 33),
+    "bradley_terry": 33,
     **dict.fromkeys(["negative_binomial_mixed", "ordinal_mixed", "three_parameter_logistic", "survival_joint"], 40),
     **dict.fromkeys(["local_level", "local_trend", "nested_logistic", "crossed_logistic", "stochastic_volatility"], 40),
     **dict.fromkeys(["dynamic_factor", "noisy_autoregression", "switching_autoregression"], 45),

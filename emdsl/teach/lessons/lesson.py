@@ -25,14 +25,13 @@ Sections = dict[str, list[Block]]
 
 def core_sections(writer: Writer) -> Sections:
     """Returns the sections that are written for every form of a lesson, so that all share letters and numbers."""
-    is_em = writer.derivation.joint.hidden
     return {
         "The model": list(setting(writer)),
         "The likelihood": list(likelihood(writer)),
         "Why EM works": list(bound(writer)),
         "The E-step": list(e_step(writer)),
-        "What the M-step maximises" if is_em else "The log posterior": list(expectation(writer)),
-        "The M-step" if is_em else writer.maximising: list(m_step(writer)),
+        "What the M-step maximises" if writer.posteriors.steps else "The log posterior": list(expectation(writer)),
+        "The M-step" if writer.derivation.joint.hidden else writer.maximising: list(m_step(writer)),
         "The algorithm": list(algorithm(writer)),
     }
 

@@ -29,6 +29,7 @@ class Writer:
         self.q = Expectation(derivation)
         self.updates = Updates(derivation, self.sums, self.q)
         self.numbers: dict[Hashable, int] = {}  # of the equation that states each array, update or the like
+        self.maximising = "M-step" if derivation.joint.hidden else "Direct maximisation"  # the step's name
         self.count = 0
 
     @property
@@ -39,11 +40,6 @@ class Writer:
     def objective(self) -> str:
         """What cannot fall."""
         return "log posterior" if self.has_priors else "log-likelihood"
-
-    @property
-    def maximising(self) -> str:
-        """The name of the step that moves the parameters. Where nothing is hidden, the method is not EM."""
-        return "M-step" if self.derivation.joint.hidden else "Direct maximisation"
 
     @property
     def is_monotone(self) -> bool:

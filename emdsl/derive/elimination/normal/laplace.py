@@ -188,7 +188,6 @@ class Laplace(Crossed):
         return Normal(means, tuple(lessened))
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
-        system = self.solution.system
         reach = "The groups are crossed, so the integral runs over {} of all the groups"
         if any(variable.is_chain for variable in self.variables):
             reach = "Each state is tied to the one before, so the integral runs over {} of the whole table"
@@ -212,14 +211,11 @@ class Laplace(Crossed):
             yield from map(Equation, (expansion.mode, *expansion.derivatives))
         slope = "Newton's method finds the mode, where the slope of the log joint is zero. That slope is"
         yield from (*about_vector(slope, self.system, self.solution), *about_precision(self.system))
-        yield remark(FACTORISED, *gives(system))
+        yield remark(FACTORISED, *gives(self.system.factorise))
         if self.expansions:
             yield remark("So the variance of that sum is")
             yield from map(Equation, self.variances)
-        skew = (
-            "We now correct the mean for skewness, which the normal approximation leaves out. The vector of the third "
-            "derivatives, each weighted by half its variance, is"
-        )
+        skew = "We now correct the mean for skewness. The vector of third derivatives, times half the variances, is"
         yield from about_vector(skew, self.system, self.skew)
         yield remark(
             "The inverse of the precision times this vector is {}, the distance from the mode to the mean. We "

@@ -54,7 +54,7 @@ WITHOUT_INVERSES = (
 INPUTS = (  # in the order of `Kalman.inputs`
     "The variance of a first state is",
     "The mean of a first state is",
-    "Given the state before, a later state has the variance",
+    "The variance of a later state, given the state before, is",
     "The mean of a later state is linear in the state before, with the slope",
     "The constant in the mean of a later state is",
     "A row's outcomes add to the precision of its state. That is minus the second derivative of their terms:",
@@ -135,10 +135,10 @@ class _EStep:
             )
         elif self.e_step.states:
             yield say("It is the sum of the logs of each row's density, given the rows before.")
-            if (value := self.posteriors.by_innovations) is not None:
-                yield say("That is the normal density of its innovation.")
-                if self.e_step.states.kalman.flat.value != 0 and not value.has(WIDTH):
-                    yield say("The first row only tells us where the flat start lies, and adds nothing in the limit.")
+            if value := self.posteriors.by_innovations:
+                is_cut = self.e_step.states.kalman.flat.value != 0 and not value.has(WIDTH)
+                first = " The first row only tells us where the flat start lies, and adds nothing in the limit."
+                yield say("That is the normal density of its innovation." + first * is_cut)
         elif len(joint.continuous) > len(joint.behind) + len(at_nodes):
             at = ", such as its mean" if all(unknown.is_real for unknown in joint.continuous) else ""
             yield say(
@@ -183,23 +183,15 @@ class _EStep:
                 yield from self._operation(line)
 
     def _operation(self, line: Normalise | Kalman | ForwardBackward) -> Iterator[Block]:
-        posteriors = self.posteriors
-        match line:
-            case Normalise():
-                bayes = posteriors.spelt[line]
-                assert isinstance(bayes, Bayes)
-                yield from self._bayes(line, bayes)
-            case Kalman():
-                recursions = posteriors.spelt[line]
-                assert isinstance(recursions, Recursions)
-                if line.like:
-                    yield from self._defined(*recursions.definitions[len(recursions.inputs) :])
-                else:
-                    yield from self._kalman(line, recursions)
-            case ForwardBackward():
-                messages = posteriors.spelt[line]
-                assert isinstance(messages, Messages)
-                yield from self._chain(line, messages)
+        match line, self.posteriors.spelt[line]:
+            case Normalise() as step, Bayes() as bayes:
+                yield from self._bayes(step, bayes)
+            case Kalman(like=None) as kalman, Recursions() as recursions:
+                yield from self._kalman(kalman, recursions)
+            case _, Recursions() as slopes:
+                yield from self._defined(*slopes.definitions[len(slopes.inputs) :])
+            case ForwardBackward() as chain, Messages() as messages:
+                yield from self._chain(chain, messages)
 
     def _insert(self, insert: remarks.Insert) -> Math:
         show = self.show
@@ -311,11 +303,6 @@ class _EStep:
         filters = (other for other in self.posteriors.spelt.values() if isinstance(other, Recursions))
         lines = [line for other in filters for line in other.definitions if not (loglik and line in other.evidence)]
         used = array_set(Tuple(loglik or 0, *(line.value for line in lines)))
-        for meaning, given in zip(INPUTS, steps.inputs):
-            if given.ref.array in used:
-                is_part = step.flat.value != 0 and "variance" in meaning
-                yield say("Apart from the flat values, " + meaning[0].lower() + meaning[1:] if is_part else meaning)
-                yield from self._defined(given)
         if step.flat.value != 0:
             yield say(
                 "A flat distribution is the limit of a normal density of variance {}, divided by its height. The "
@@ -323,6 +310,9 @@ class _EStep:
                 "values were known, and then finds those by least squares (de Jong).",
                 *[self.show(WIDTH)] * 2,
             )
+        for meaning, given in zip(INPUTS, steps.inputs):
+            meaning = meaning.replace("variance", "finite part of the variance") if step.flat.value != 0 else meaning
+            yield from (say(meaning), *self._defined(given)) if given.ref.array in used else ()
         yield say(
             "One pass forwards and one backwards now give the posterior. The Kalman filter goes forwards. "
             "It predicts the mean and the variance of a state from the rows before it:"
