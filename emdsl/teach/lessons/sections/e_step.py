@@ -113,7 +113,7 @@ class _EStep:
         loglik = self.posteriors.loglik
         yield ask("Express the log-likelihood at {} by what the E-step has worked out.", self.show(THETA_OLD))
         yield together(*self._evidence())
-        sign = "≈" if self.e_step.laplace or self.derivation.nodes else "="
+        sign = "≈" if any((self.e_step.laplace, self.derivation.nodes)) else "="
         value = old(self.posteriors.by_innovations or self.posteriors.total_loglik)
         yield from writer.numbered(loglik.ref.array, equal(Likelihood(THETA_OLD), value, relations=sign))
 

@@ -149,8 +149,8 @@ def _letters(writer: Writer) -> Iterator[Paragraph]:
         yield say("The index {} runs over the levels of {}.", show(index), show(model.variable(index.of).entry))
     for g in (grouping.plate for grouping in model.groupings):
         yield say("Group {} has {} rows.", show(g), show(Rows(1, g)))
-        outer = (grouping.plate for grouping in model.groupings if grouping.name in g.holders[-1:])
-        for member, holder in ((ROW, g), *((g, plate) for plate in outer)):
+        nested = ((g, grouping.plate) for grouping in model.groupings if grouping.name in g.holders[-1:])
+        for member, holder in ((ROW, g), *nested):
             sentence = f"In a term for {member.kind} {{}}, {{}} means {{}}, the group that contains that {member.kind}."
             yield say(sentence, show(member), show(holder), applied(show(holder), show(member)))
     if any(lag_of(ref) > 1 for variable in model.variables for ref in variable.lagged):
