@@ -73,8 +73,7 @@ def likelihood(writer: Writer) -> Iterator[Block]:
             _averaging(hidden, "summing", "integrating").capitalize(),
         )
     else:
-        adding = f"The log-likelihood adds up the logs of {factors}:"
-        yield say(f"Write {{}} for all that was observed.{first} {adding}", show(seen))
+        yield say(f"Write {{}} for all that was observed.{first} By {factors}, the log-likelihood is", show(seen))
     sides = Likelihood(THETA), Log(Probability.of([seen], THETA)), _marginal(writer), *_written_out(writer)
     yield from writer.numbered("likelihood", equal(*sides))
     if true_values:

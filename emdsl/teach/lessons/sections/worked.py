@@ -138,7 +138,7 @@ class _Worked:
             definitions, limits = definitions_of(step), {}
             if isinstance(step, Solution) and isinstance(step.operation, Kalman) and not step.operation.like:
                 limits = {ref.array: self.calculator.values[ref.array] for ref in step.results}
-                definitions = self._from_a_wide_start(step.operation)
+                definitions = self._from_a_wide_start(step.operation, refs)
                 yield from (say("In place of the flat start we take the variance"), *self.figures.lines(WIDTH))
             for definition in (d for d in definitions if d.ref.array in writer.numbers):
                 formula = self.calculator.logs.definition(definition) if in_logs else definition
@@ -151,15 +151,16 @@ class _Worked:
         yield from self._all_entries(list(dict.fromkeys(refs)))
         self.figures.digits = digits
 
-    def _from_a_wide_start(self, kalman: Kalman) -> tuple[Definition, ...]:
-        """Runs the recursions, and returns those that keep their digits. A smoother of vectors does not."""
+    def _from_a_wide_start(self, kalman: Kalman, tabled: list[Ref]) -> tuple[Definition, ...]:
+        """Runs the recursions, and returns those to spell out. With vectors they cancel, so the filter is tabled."""
         steps, values = self.writer.posteriors.spelt[kalman], self.calculator.values
         assert isinstance(steps, Recursions)
         scale = np.abs(np.nan_to_num(values[kalman.results["variance"].array], posinf=0)).max() or 1
-        values[WIDTH.array] = np.array(10 ** (np.ceil(np.log10(scale)) + self.figures.digits + 2))
-        lines = (*steps.inputs, *steps.predict, *steps.gain, *steps.update) if kalman.axes else steps.definitions
+        values[WIDTH.array] = np.array(10 ** (np.ceil(np.log10(scale)) + min(self.figures.digits + 2, 10)))
+        lines = (*steps.predict, *steps.gain, *steps.update) if kalman.axes else steps.definitions
         self.calculator.define(*lines)
-        return lines
+        tabled += [line.ref for line in lines if kalman.axes]
+        return steps.inputs if kalman.axes else lines
 
     def _all_entries(self, refs: list[Ref]) -> Iterator[Block]:
         units = [unit for unit in self.model.units if unit != TABLE]
