@@ -24,6 +24,7 @@ from emdsl.numerics.tolerances import NOTICEABLE
 from emdsl.predict.labels import entry_name
 from emdsl.rows.blocks import Block
 from emdsl.rows.independence import Independence
+from emdsl.rows.threads import computing
 
 LAPLACE_ERROR = 0.05  # of a corrected log-likelihood, beyond which it gets a warning
 CERTAIN = 1e-3  # a log-probability this near to zero
@@ -167,9 +168,10 @@ def _about_mirror_images(maximum: Maximum) -> Iterator[str]:
     has_start = any(parameter.init is not None for parameter in context.program.parameters)
     for joint in () if has_start or maximum.interrupted else context.program.joint_classes:
         if joint.states == 2 and not joint.classes[0].axes:
-            shares = context.shares(params)
-            sides = (context.fitted_to(shares | {joint.key: shares[joint.key][::step]}, params) for step in (1, -1))
-            upright, mirrored = (context.problem.settled(context.problem.at(side), 3) for side in sides)
+            with computing():
+                shares = context.shares(params)
+                sides = (context.fitted_to(shares | {joint.key: shares[joint.key][::by]}, params) for by in (1, -1))
+                upright, mirrored = (context.problem.settled(context.problem.at(side), 3) for side in sides)
             is_other = not all(np.allclose(upright.params[name], mirrored.params[name], 0.05) for name in params)
             if is_other and abs(upright.objective - mirrored.objective) < NOTICEABLE:
                 yield (

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from composed.checks import tried
+from composed.composer import compose
 from helpers.sweeps import only
 from pytest import approx
 from scipy import optimize, special, stats
@@ -25,12 +26,24 @@ def test_a_composed_model_passes_every_check(seed):
 
 @pytest.mark.parametrize(
     ("seed", "check"),
-    [(1059, "units"), (1262, "units"), (1174, "diagnose"), (1334, "likelihood"), (1406, "maximum")],
-    ids=["a tail cancels", "a shape levels off", "answers beside intervals", "far nodes cancel", "a shape runs far"],
+    [
+        pytest.param(1059, "units", id="a tail cancels"),
+        pytest.param(1262, "units", id="a shape levels off"),
+        pytest.param(1174, "diagnose", id="answers beside intervals"),
+        pytest.param(1334, "likelihood", id="far nodes cancel"),
+        pytest.param(1406, "maximum", id="a shape runs far"),
+        pytest.param(7043, "units", id="each of two variances has a maximum at zero"),
+    ],
 )
 def test_a_rare_combination_passes_its_check(seed, check):
     trial = tried(seed, only=check.__eq__)
     assert (trial.faults, trial.refusal, trial.unchecked) == ([], "", [])
+
+
+def test_series_whose_latents_are_solved_together_are_not_taken_for_an_error_of_rounding():
+    composition = compose(7044)
+    fit = emdsl.parse(composition.text()).fit(composition.table(), init=composition.truth, restarts=1, max_iter=1)
+    assert -290 < fit.loglik < -274  # the maximum is -274.09
 
 
 def test_a_class_stays_possible_where_a_branch_that_it_does_not_take_is_undefined():

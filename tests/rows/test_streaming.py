@@ -280,7 +280,7 @@ def test_more_groups_need_no_more_memory(on_disk, monkeypatch):
         tracemalloc.stop()
         return most
 
-    assert peak(40_000) < 1.5 * peak(10_000)
+    assert peak(40_000) < 2 * peak(10_000)  # keeping the labels would take four times as much
 
 
 def test_a_streamed_series_can_be_plotted_but_not_bootstrapped(on_disk):

@@ -84,6 +84,8 @@ def is_confirmed(problem: Problem, sample: InMemory, params: Params) -> bool:
     if latents.leaves_flat_values_open:  # so these rows have no likelihood
         return True
     computed, precise = latents.logliks, problem.program.model.precise_logliks(params, rows)
+    if len(precise) == 1:  # latents that are solved together have one total, whose error any unit may have caused
+        precise = computed + (precise - computed.sum())
     is_fair = np.array(True)
     if problem.program.independence.is_ordered:
         # Only a whole stretch has a value, as its first rows may be flat. It may also begin in a state that no whole

@@ -90,7 +90,9 @@ class Problem:
 
     @property
     def pass_work(self) -> float:
-        return self.program.integration.cost * (PASS_WORK + CELL_WORK * self.data.count * self.program.width)
+        program, data = self.program, self.data
+        tables = len(data.rows.starts) if isinstance(data, InMemory) and program.block_rows == 1 else 1
+        return program.integration.cost * (PASS_WORK * tables + CELL_WORK * data.count * program.width)
 
     def on(self, data: Dataset) -> "Problem":
         return replace(self, data=data)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import partial, reduce
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from emdsl.fit.engine import boundary, plateaus
 from emdsl.fit.engine.classes import is_unchanged, relabelled
 from emdsl.fit.engine.climb import after_newton
 from emdsl.fit.engine.coordinates import Coordinates
-from emdsl.fit.engine.problem import Point
+from emdsl.fit.engine.problem import Point, highest
 from emdsl.fit.engine.program import JointClass, Latent
 from emdsl.fit.search import bumps, partitions
 from emdsl.fit.search.context import SearchContext, Strategy
@@ -25,6 +26,7 @@ MAX_LINE_COVARIATES = 3  # with more, a few rows are hardly ever all of one smal
 MAX_SKEWS = 8  # entries
 MAX_REFITTED = 30  # parameters
 NEAR_EDGE = 1e-4
+FAR_AWAY = 4  # of the log of a scale, from its typical value
 
 
 def relabelling(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
@@ -188,18 +190,28 @@ def edges(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
     program, params = context.program, origin.params
     if boundary.is_near_edge(program, params, NEAR_EDGE):
         yield boundary.softened(program, params, 0.05)
-    if program.independence.is_ordered:  # a series starts in one state, so each choice of that state is a maximum
+    is_chain = program.independence.is_ordered and bool(program.joint_classes)
+    if is_chain:  # it starts in one state, so each choice of that state is a maximum
         yield from _corners(context, params, rng)
     scales = list(plateaus.scales(program, params, context.typical))
+    inside = reduce(partial(_brought_back, context.typical), scales, params)
     for scale in (scales[at] for at in rng.permutation(len(scales))):
-        typical = scale.coords.position(context.typical)[scale.coordinate]
-        if abs(away := scale.coords.position(params)[scale.coordinate] - typical) > 4:
-            yield scale.times(params, np.exp(-away * scale.parameter.domain.power))
-        yield _refitted(context, scale, scale.times(params, NEAR_EDGE))
+        if (back := _brought_back(context.typical, params, scale)) is not params:
+            yield back
+        # Two variances can stand in for each other, so the one that has vanished may have to return.
+        starts = [params] if inside is params or back is not params else [params, inside]
+        lowered = highest(context.problem.at(scale.times(start, NEAR_EDGE)) for start in starts)
+        yield _refitted(context, scale, lowered.params)
         if scale.parameter.is_numeric:
             yield scale.times(params, 1 / NEAR_EDGE)
-    if not program.independence.is_ordered:
+    if not is_chain:
         yield from _corners(context, params, rng)
+
+
+def _brought_back(typical: Params, params: Params, scale: plateaus.Scale) -> Params:
+    """Returns the values with this scale at its typical size, if it is far from that."""
+    away = (scale.coords.position(params) - scale.coords.position(typical))[scale.coordinate]
+    return scale.times(params, np.exp(-away * scale.parameter.domain.power)) if abs(away) > FAR_AWAY else params
 
 
 def _refitted(context: SearchContext, scale: plateaus.Scale, params: Params) -> Params:
