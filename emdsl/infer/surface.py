@@ -20,6 +20,7 @@ from emdsl.infer.edges import Kind
 from emdsl.infer.information import Spread
 from emdsl.infer.verdict import Verdict
 from emdsl.language.domains import Covariance, Interval
+from emdsl.numerics.matrices import lower_part
 from emdsl.numerics.tolerances import NEGLIGIBLE, NOTICEABLE
 from emdsl.rows.backend import Params
 
@@ -48,7 +49,7 @@ class _Roots(Covariance):
 
     def _factor(self, u: np.ndarray) -> np.ndarray:
         u = u.reshape(self.units.shape)
-        return np.tril(u, -1) + self.units * np.sinh(u * (self.units > 0))
+        return lower_part(u, -1) + self.units * np.sinh(u * (self.units > 0))
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
         factor, floor = self._factor(u), FLOOR if self.units.shape[-1] == 1 else MATRIX_FLOOR
@@ -56,7 +57,7 @@ class _Roots(Covariance):
 
     def chain_rule(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
         slope, v = slope.reshape(self.units.shape), u.reshape(self.units.shape)
-        by_factor = np.tril((slope + slope.mT) @ self._factor(u))
+        by_factor = lower_part((slope + slope.mT) @ self._factor(u))
         return (by_factor * np.where(self.units > 0, self.units * np.cosh(v), 1)).reshape(u.shape)
 
     def logs(self, slots: np.ndarray) -> np.ndarray:

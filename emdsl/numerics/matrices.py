@@ -1,5 +1,6 @@
 """Stacks of symmetric matrices, along the last two axes. One that should be positive definite and is not raises."""
 
+import functools
 from contextlib import suppress
 
 import numpy as np
@@ -14,6 +15,16 @@ UNDETERMINED = 1e-13  # an eigenvalue of such a matrix that is mere rounding
 def is_many_small(stack: np.ndarray) -> bool:
     """Tells whether to work on one entry of all the matrices at a time, which spares a call of LAPACK for each."""
     return stack.shape[-1] <= SMALL and stack.size >= MANY * stack.shape[-1] ** 2
+
+
+@functools.cache
+def triangle(size: int, diagonal: int) -> np.ndarray:
+    return np.tri(size, k=diagonal, dtype=bool)
+
+
+def lower_part(matrix: np.ndarray, diagonal: int = 0) -> np.ndarray:
+    """np.tril, which for a small matrix spends most of its time on making its mask."""
+    return np.where(triangle(matrix.shape[-1], diagonal), matrix, 0.0)
 
 
 def cholesky(matrix: np.ndarray) -> np.ndarray:

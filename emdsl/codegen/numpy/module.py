@@ -112,9 +112,11 @@ def load(source: str) -> ModuleType:
 def runnable(source: str, module: Any = None) -> Any:
     """Returns the printed module, or `module` in its place, wrapped so as to place any nodes or find any modes."""
     printed = load(source)
-    if hasattr(printed, "MODES"):
-        return AtMode(module or printed, printed.MODES)
-    return Integrating(module or printed, printed.INTEGRALS) if hasattr(printed, "INTEGRALS") else module or printed
+    if modes := vars(printed).get("MODES"):
+        return AtMode(module or printed, modes)
+    if integrals := vars(printed).get("INTEGRALS"):
+        return Integrating(module or printed, integrals)
+    return module or printed
 
 
 class Printer:

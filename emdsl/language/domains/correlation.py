@@ -10,16 +10,17 @@ import numpy as np
 
 from emdsl.language.domains.covariance import FACTORING_ULPS, definite, is_symmetric_and_definite
 from emdsl.language.domains.domain import Domain, Mask, Tangents
+from emdsl.numerics.matrices import lower_part, triangle
 
 
 def _sums_after(table: np.ndarray) -> np.ndarray:
     """Returns, for each entry, the sum of those to its right."""
-    return table @ np.tri(table.shape[-1], k=-1)
+    return table @ triangle(table.shape[-1], -1)
 
 
 def _factor(u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The Cholesky factor, and the length that each row has left after each entry."""
-    z = np.tril(u, -1)
+    z = lower_part(u, -1)
     left = np.cumprod(1 / np.cosh(z), -1)
     return (np.sinh(z) + np.eye(u.shape[-1])) * left, left
 
@@ -51,8 +52,8 @@ class Correlation(Domain):
 
     def unconstrain(self, x: np.ndarray) -> np.ndarray:
         root = np.linalg.cholesky(x)
-        is_below = np.tri(x.shape[-1], k=-1, dtype=bool)
-        return np.arcsinh(np.tril(root, -1) / np.sqrt(np.where(is_below, _sums_after(root**2), 1)))
+        is_below = triangle(x.shape[-1], -1)
+        return np.arcsinh(lower_part(root, -1) / np.sqrt(np.where(is_below, _sums_after(root**2), 1)))
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
         root = _factor(u)[0]
@@ -61,7 +62,7 @@ class Correlation(Domain):
     def chain_rule(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
         root, left = _factor(u)
         by_root = np.where(np.eye(u.shape[-1]), 0, slope + slope.mT) @ root
-        return np.tril(by_root * left / np.cosh(u) - np.tanh(u) * _sums_after(by_root * root), -1)
+        return lower_part(by_root * left / np.cosh(u) - np.tanh(u) * _sums_after(by_root * root), -1)
 
     def free(self, x: np.ndarray, slots: Mask) -> Mask:
         return np.tril(slots, -1)
@@ -84,5 +85,5 @@ class Correlation(Domain):
     def tangents(self, x: np.ndarray, batch: int) -> Tangents:
         """Moves each entry below the diagonal with its mirror image."""
         directions, down, up = self.entry_tangents(x, batch)
-        below = np.broadcast_to(np.tri(x.shape[-1], k=-1, dtype=bool), x.shape[batch:]).ravel()
+        below = np.broadcast_to(triangle(x.shape[-1], -1), x.shape[batch:]).ravel()
         return (directions + directions.swapaxes(-2, -3))[..., below], down[..., below], up[..., below]

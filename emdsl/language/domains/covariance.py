@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.language.domains.domain import Domain, Mask, Tangents
+from emdsl.numerics.matrices import lower_part
 
 FACTORING_ULPS = 256  # what a Cholesky factor and its inverse may lose
 NEARLY_SINGULAR = 1e-12  # an eigenvalue of the correlations: as small as can be told from that loss
@@ -63,15 +64,15 @@ class Covariance(Domain):
 
     def unconstrain(self, x: np.ndarray) -> np.ndarray:
         root = np.linalg.cholesky(x)
-        return np.tril(root, -1) + np.eye(x.shape[-1]) * np.log(root.diagonal(0, -2, -1)[..., None, :])
+        return lower_part(root, -1) + np.eye(x.shape[-1]) * np.log(root.diagonal(0, -2, -1)[..., None, :])
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
-        root = np.tril(u, -1) + np.eye(u.shape[-1]) * np.exp(u.diagonal(0, -2, -1))[..., None, :]
+        root = lower_part(u, -1) + np.eye(u.shape[-1]) * np.exp(u.diagonal(0, -2, -1))[..., None, :]
         return root @ root.mT
 
     def chain_rule(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
         root = np.linalg.cholesky(x)
-        return np.tril((slope + slope.mT) @ root) * np.where(np.eye(x.shape[-1]), root, 1)
+        return lower_part((slope + slope.mT) @ root) * np.where(np.eye(x.shape[-1]), root, 1)
 
     def free(self, x: np.ndarray, slots: Mask) -> Mask:
         return np.tril(slots)

@@ -6,6 +6,7 @@ engine climbs, and standard errors are measured, in these. The M-step's Newton m
 `tangents` and `inside`, so that it can reach an edge.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -155,7 +156,8 @@ class Domain(ABC):
         """Returns a member near x at which derivatives exist, or NaN to refuse a step along a tangent."""
 
     def off_ends(self, x: np.ndarray) -> np.ndarray:
-        return np.clip(x, np.nextafter(self.low, np.inf) + OFF_ZERO, np.nextafter(self.high, -np.inf) - OFF_ZERO)
+        low, high = math.nextafter(self.low, math.inf), math.nextafter(self.high, -math.inf)
+        return np.minimum(np.maximum(x, low + OFF_ZERO), high - OFF_ZERO)
 
     def entry_tangents(self, x: np.ndarray, batch: int) -> Tangents:
         """Returns tangents that move each entry by itself, between the two ends."""
