@@ -5,6 +5,8 @@ from typing import ClassVar, NamedTuple
 
 from emdsl.numerics.tolerances import ACCURACY, NOTICEABLE, SAMPLED_ACCURACY
 
+PLACING_AFRESH = 6  # the cost of finding each posterior from its prior, over that of following it
+
 
 @dataclass(frozen=True, kw_only=True)
 class Integration:
@@ -14,6 +16,11 @@ class Integration:
 
     is_exact: ClassVar[bool] = True  # if not, EM's objective may fall, and depends a little on the last pass
     tolerance: ClassVar[float] = 0  # by which the objective at one maximum may differ between the runs of a search
+
+    @property
+    def leap(self) -> float:
+        """How many times dearer a pass is at values that lie far from those of the last."""
+        return 1
 
 
 class Part(NamedTuple):
@@ -47,6 +54,10 @@ class Quadrature(Integration):
 
     is_exact = False
     tolerance = NOTICEABLE
+
+    @property
+    def leap(self) -> float:
+        return 1 if self.is_shared else PLACING_AFRESH
 
     @property
     def accuracy(self) -> float:

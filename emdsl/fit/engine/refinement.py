@@ -6,10 +6,10 @@ import numpy as np
 
 from emdsl.fit.engine.integration import Quadrature
 from emdsl.fit.engine.problem import Point, Problem
-from emdsl.numerics.tolerances import ACCURACY, NEGLIGIBLE
+from emdsl.numerics.tolerances import ACCURACY
 
 AIM = ACCURACY / 10  # since the finer rule has an error too, and the estimates should not depend on the rule
-ROUGH = 2e-3  # enough to tell maxima apart
+ROUGH = 2e-3  # enough to tell maxima apart. Estimates that are found with it lose about its square
 STEADY = 0.2  # an error of a rule on spheres that moves no estimate by more than a small share of its standard error
 NESTED_SLACK = 10  # each step up the ladder costs an integral within an integral several times as much
 MOST_NESTED = 500  # nodes, past which it goes on only while it is not even roughly right
@@ -42,7 +42,7 @@ def refined(problem: Problem, point: Point, aim: float, most_levels: int = 100, 
         error = abs(other.objective - point.objective)
         if not other.is_valid or rule.depth > 1 and rule.nodes > MOST_NESTED and error < ROUGH:
             break
-        if is_thrifty and aim <= error < NEGLIGIBLE and rule.nodes * problem.data.count > DEAR:
+        if is_thrifty and aim <= error < ROUGH and rule.nodes * problem.data.count > DEAR:
             break
         if error < aim:
             if not _may_hide_modes(rule, aim):

@@ -9,6 +9,7 @@ from emdsl.errors import FitError
 from emdsl.fit.engine import boundary, collapse
 from emdsl.fit.engine.finish import finish
 from emdsl.fit.engine.integration import Integration, Quadrature
+from emdsl.fit.engine.peak import peak_near
 from emdsl.fit.engine.problem import Collapse, Problem
 from emdsl.fit.engine.refinement import AIM, ROUGH, refined
 from emdsl.fit.engine.run import Run, Stopping, iterate
@@ -294,6 +295,8 @@ class _Fit:
             for context in (self.context, self.first_context):
                 context.problem = finer.on(context.sample)
             run.begin_at(point)
+            if self.program.has_sweeps and not run.guide:  # it will be needed anyway, and spares the dearest M-steps
+                run.guide = peak_near(finer, point)
         if self.noise > self.stop.tol or not run.trace:
             iterate(finer, run, self.stop, self.first_context.problem if self.is_large else None)
         return point.objective

@@ -183,7 +183,7 @@ class Race:
 
     def _proposed(self, strategy: Strategy, origin: Point, work: float, rng: Rng) -> Iterable[Point]:
         meter, scout = self.problem.meter, self.context.scout
-        limit = meter.work + work
+        limit = meter.work + work / self.program.integration.leap
         for params in itertools.islice(strategy.propose(scout, origin, rng), strategy.proposals):
             yield scout.problem.at(params)
             if meter.work > limit:
