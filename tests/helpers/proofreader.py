@@ -84,7 +84,8 @@ class Proofreader(Truths):
             self.printed[left] = right
         if equation.relations == "←":
             return self.agree(equation.sides[1:], axes_of(left))
-        if isinstance(left, Ref) and equation.relations == "≈":  # the first and the last node have one neighbour
+        if left in (exp_of(nodes.log_weight) for nodes in self.derivation.nodes) and equation.relations == "≈":
+            # The first and the last node have one neighbour.
             weights, widths = (self.value(side, left.indices)[1:-1] for side in equation.sides)
             return same(weights, widths, 2e-2)
         if isinstance(left, Ref) and left.array not in self.values:

@@ -56,7 +56,7 @@ def test_the_printed_arithmetic_comes_to_the_printed_result(name, monkeypatch):
         for b in worked_part(world.model.derive(data=world.data, init=world.params))
         if isinstance(b, Display)
     ]
-    spelt = [sides[1:] for line in lines if len(sides := re.split(" [=←] ", line)) == 3]
+    spelt = [sides[1:] for line in lines if len(sides := re.split(" [=≈←] ", line)) == 3]
     assert spelt or all(unknown.is_numeric for unknown in world.problem.program.parameters)
     for steps, result in spelt:
         largest = max(map(float, re.findall(r"[\d.]+", steps)), default=0)  # it magnifies the others' rounding

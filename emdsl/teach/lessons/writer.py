@@ -9,6 +9,7 @@ from emdsl.algebra.indices import rename
 from emdsl.algebra.symbols import Array
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
+from emdsl.derive.elimination.quadrature import Quadrature
 from emdsl.language.model.variables import Variable
 from emdsl.teach.lessons.posteriors import Posteriors
 from emdsl.typeset import forms
@@ -46,6 +47,16 @@ class Writer:
         """Whether no iteration can lower the objective. Under Laplace's approximation Q is no true bound."""
         return not self.derivation.e_step.laplace
 
+    @property
+    def likelihood_sign(self) -> str:
+        """What stands between the log-likelihood and the E-step's value for it."""
+        return "≈" if self.derivation.e_step.laplace or self.derivation.nodes else "="
+
+    def sign(self, definition: Definition) -> str:
+        """Returns ≈ for a posterior moment that is a sum over nodes, since that stands for an integral."""
+        moments = (step.moments for step in self.derivation.e_step.steps if isinstance(step, Quadrature))
+        return "≈" if any(moment.ref.array == definition.ref.array for each in moments for moment in each) else "="
+
     def display(self, equation: Equation, number: int | None = None) -> Display:
         return Display(self.show.equation(equation), number, equation)
 
@@ -61,7 +72,8 @@ class Writer:
         return f"{', '.join(others)} and {last}" if others else last
 
     def stated(self, definition: Definition, *further: Expr) -> list[Equation]:
-        return self.by_case(defining(self.model, definition, *further), definition)
+        equation = replace(defining(self.model, definition, *further), relations=self.sign(definition))
+        return self.by_case(equation, definition)
 
     def by_case(self, equation: Equation, *computed: Definition) -> list[Equation]:
         """Splits an equation into one for each value of a class that picks from a list."""

@@ -21,7 +21,7 @@ from emdsl.teach.lessons.writer import Writer, listed
 from emdsl.typeset.blocks import Block, Box, Display, ask, say
 from emdsl.typeset.equations import Equation, equal
 from emdsl.typeset.formulas.phrases import Exponential
-from emdsl.typeset.formulas.symbols import COMMA, WIDE_GAP, Mark, Math, join, word
+from emdsl.typeset.formulas.symbols import COMMA, DOTS, WIDE_GAP, Mark, Math, bracketed, join, word
 from emdsl.typeset.gaps import Gaps
 from emdsl.typeset.updates import may_leave_domain
 
@@ -83,9 +83,8 @@ def _displays(writer: Writer, lines: list[Line]) -> Iterator[Display]:
         for equation in equations:
             number = writer.numbers.get(key.ref.array if isinstance(key, Definition) else key)
             display = writer.display(equation, number if equation is equations[-1] else None)
-            yield replace(
-                display, math=(*_lead(writer, key, equation), *display.math, *_proviso(writer, key, equation))
-            )
+            lead = _lead(writer, key, equations) if equation is equations[0] else word("and ") * isinstance(key, System)
+            yield replace(display, math=(*lead, *display.math, *_proviso(writer, key, equation)))
         if isinstance(key, Solution):
             yield Display(_solving(writer, key))
         if isinstance(key, System) and (others := writer.updates.unprinted(key)):
@@ -106,16 +105,19 @@ def _solving(writer: Writer, step: Solution) -> Math:
     return (*shown(step.results), *word(": that inverse times "), *shown(vectors))
 
 
-def _lead(writer: Writer, update: Hashable, equation: Equation) -> Math:
+def _lead(writer: Writer, update: Hashable, equations: list[Equation]) -> Math:
     if not isinstance(update, System):
         return word("where ") if isinstance(update, Definition) else ()
-    verb = "takes a Newton step towards" if update.on_rows else "solves"
-    verb = verb if equation.sides[-1] == 0 else "climbs, in its domain, by"
-    if isinstance(update, Ascent):
-        verb = "takes a Newton step on the log-likelihood, towards" if equation.sides[-1] == 0 else verb
+    verb = "take{s} a Newton step towards" if update.on_rows else "solve{s}"
+    verb = "take{s} a Newton step on the log-likelihood, towards" if isinstance(update, Ascent) else verb
+    verb = verb if all(equation.sides[-1] == 0 for equation in equations) else "climb{s}, in {its} domain, by"
     if isinstance(update, Rotation):
-        verb = "turns in pairs of columns, by" if update.weights is None else "becomes eigenvectors, by"
-    return (*writer.show(equation.sides[0].args[1]), *word(f" {verb} "))
+        verb = "turn{s} in pairs of columns, by" if update.weights is None else "become{s} eigenvectors, by"
+    unknowns = [writer.show(equation.sides[0].args[1]) for equation in equations]
+    if len(unknowns) == 1:
+        return (*unknowns[0], *word(f" {verb.format(s='s', its='its')} "))
+    unknowns += [DOTS] if writer.updates.unprinted(update) else []
+    return (*bracketed(unknowns, "()"), *word(f" together {verb.format(s='', its='their')} "))
 
 
 def _proviso(writer: Writer, update: Hashable, equation: Equation) -> Math:

@@ -113,8 +113,7 @@ class _EStep:
         loglik = self.posteriors.loglik
         yield ask("Express the log-likelihood at {} by what the E-step has worked out.", self.show(THETA_OLD))
         yield together(*self._evidence())
-        sign = "≈" if any((self.e_step.laplace, self.derivation.nodes)) else "="
-        value = old(self.posteriors.by_innovations or self.posteriors.total_loglik)
+        value, sign = old(self.posteriors.by_innovations or self.posteriors.total_loglik), writer.likelihood_sign
         yield from writer.numbered(loglik.ref.array, equal(Likelihood(THETA_OLD), value, relations=sign))
 
     def _evidence(self) -> Iterator[Paragraph]:

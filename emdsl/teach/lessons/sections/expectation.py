@@ -64,7 +64,7 @@ def _averaged(writer: Writer) -> Iterator[Block]:
     if q.has_idle_variance:
         opening += " Where no parameter multiplies a posterior variance, that variance only adds to the constant."
     yield say(f"{opening} So".strip())
-    yield from writer.numbered("Q", equal(Q, q.value, up_to=THETA))
+    yield from writer.numbered("Q", equal(Q, q.value, relations="≈" if nodes else "=", up_to=THETA))
     yield say(
         "{} enters only through what the E-step worked out. Those are now plain numbers, held fixed while {} moves.",
         show(THETA_OLD),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from sympy import Expr
 
 from emdsl.algebra.indices import rename
 from emdsl.algebra.symbols import ROW, TABLE, Ref
@@ -21,7 +22,7 @@ from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset.blocks import Block, Display, Heading, Paragraph, Question, ask, say, together
 from emdsl.typeset.forms import exp_of, running_indices
 from emdsl.typeset.formulas.phrases import THETA_NEW, THETA_OLD, Likelihood, Nth, old, whole
-from emdsl.typeset.formulas.symbols import related, word
+from emdsl.typeset.formulas.symbols import Math, related, word
 from emdsl.typeset.gaps import Gaps
 
 LARGEST_LOG = 99 * np.log(10)  # of a number that a pocket calculator holds
@@ -65,7 +66,7 @@ class _Worked:
             "way."
         )
         yield from self._e_step()
-        yield say("The log-likelihood is {}.", related(self.show(Likelihood(THETA_OLD)), "=", figure(before)))
+        yield say("The log-likelihood is {}.", self._loglik(THETA_OLD, before))
         yield ask(f"{'Carry out the M-step' if writer.posteriors.steps else 'Update the parameters'} on the same rows.")
         yield Heading((writer.maximising,), 3)
         try:
@@ -76,11 +77,14 @@ class _Worked:
                 "Use fewer columns or levels."
             ) from None
         after = Calculator(writer, example.updated, example.sizes(example.updated), example.rows).e_step()
-        result = say("The log-likelihood is now {}.", related(self.show(Likelihood(THETA_NEW)), "=", figure(after)))
+        result = say("The log-likelihood is now {}.", self._loglik(THETA_NEW, after))
         if writer.has_priors:
             posteriors = (figure(loglik + prior) for loglik, prior in zip((before, after), example.log_priors))
             result = together(result, say("The log posterior has gone from {} to {}.", *posteriors))
         yield result
+
+    def _loglik(self, at: Expr, value: float) -> Math:
+        return related(self.show(Likelihood(at)), self.writer.likelihood_sign, figure(value))
 
     def _given(self) -> Iterator[Block]:
         example, model, rows = self.example, self.model, self.example.rows
@@ -142,7 +146,7 @@ class _Worked:
                 yield from (say("In place of the flat start we take the variance"), *self.figures.lines(WIDTH))
             for definition in (d for d in definitions if d.ref.array in writer.numbers):
                 formula = self.calculator.logs.definition(definition) if in_logs else definition
-                lines = spelt_out(self.figures, formula, "=", writer.numbers[definition.ref.array])
+                lines = spelt_out(self.figures, formula, writer.sign(definition), writer.numbers[definition.ref.array])
                 yield from (line for line in lines if line not in shown)  # an inverse may be needed again
                 shown.update(lines)
                 refs.append(formula.ref)
