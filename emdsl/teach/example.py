@@ -12,6 +12,8 @@ from emdsl.codegen.compiler import Compiled
 from emdsl.data.binding import Bound
 from emdsl.data.columns.assignment import WEIGHT
 from emdsl.data.groups.grouping import is_observed
+from emdsl.derive.derivation import Derivation
+from emdsl.derive.updates import System
 from emdsl.errors import FitError, UsageError, listing, plural
 from emdsl.fit.engine.collapse import check_bounded
 from emdsl.fit.engine.coordinates import Coordinates
@@ -29,6 +31,7 @@ ROWS = (5, 8, 12, 20, 30)  # the fewest are taken on which the M-step has enough
 DRAWS = 6  # of other rows, where as many first rows will not do
 GROUPS = ((3, 3), (4, 4), (6, 5), (12, 6), (24, 6))  # likewise, with the most rows of each
 FEWER_GROUPS = ((2, 2), (3, 3), (5, 4))  # of each of several groupings
+NEWTON_STEPS = 60  # that are ample for a maximum
 FADED = 1e-4  # of a slope, where only so much is left of it
 
 
@@ -55,6 +58,7 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
             check_bounded(few, after := few.step(point := few.at(start)))
             if _runs_away(few, point, after.params):
                 continue
+            after = (maximum := _maximum(few, point, compiled.derivation)) or after
             return Example(
                 title=PurePath(encoder.title).name,  # a handout should not show the lecturer's folders
                 notes=list(_notes(bound)),
@@ -66,12 +70,35 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
                 sizes=partial(_sizes_at, problem.program, rows),
                 start=start,
                 updated=after.params,
+                newton="repeated" if maximum else "plain" if _is_plain(few, point, after.params) else "safeguarded",
                 log_priors=(point.objective - point.loglik, after.objective - after.loglik),
             )
     raise FitError(
         f"{len(rows)} rows of {encoder.title} are too few, or too alike, for one iteration of this model. "
         "Use fewer columns or classes, or give other starting values with --init."
     )
+
+
+def _maximum(few: Problem, start: Point, derivation: Derivation) -> Point | None:
+    """Returns where Newton's steps end, if they are the whole algorithm and find a maximum inside the domain."""
+    update, *others = derivation.updates
+    if derivation.joint.hidden or others or not (isinstance(update, System) and update.on_rows):
+        return None
+    end = start
+    with suppress(Collapse):
+        for _ in range(NEWTON_STEPS):
+            end = few.step(end)
+            if all(np.abs(slope).max() < FADED**2 for slope in few.score(end).values()):
+                return None if _runs_away(few, start, end.params) else end
+    return None
+
+
+def _is_plain(few: Problem, point: Point, updated: Params) -> bool:
+    """Tells whether the step was Newton's own, along which the slope's tangent falls to zero."""
+    moves = {p.name: updated[p.name] - point.params[p.name] for p in few.program.parameters if p.is_numeric}
+    places = ({**updated, **{name: point.params[name] + by * moves[name] for name in moves}} for by in (0, FADED))
+    here, near = (few.score(point, place) for place in places)
+    return all(np.allclose((here[name] - near[name]) / FADED, here[name], 1e-3) for name in moves)
 
 
 def _runs_away(few: Problem, point: Point, updated: Params) -> bool:

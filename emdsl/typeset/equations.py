@@ -7,6 +7,7 @@ from typing import Any
 from sympy import Expr, S
 
 from emdsl.algebra.indices import arrays
+from emdsl.algebra.nodes import Expm
 from emdsl.algebra.symbols import Index
 from emdsl.derive.definitions import Definition
 from emdsl.language.model.ir import Model
@@ -28,6 +29,10 @@ class Equation:
 def equal(*sides: Expr | int, axes: Sequence[Index] = (), **more: Any) -> Equation:
     """Returns the equation between these sides, without any that repeats another."""
     return Equation(sides=tuple(dict.fromkeys(S.Zero + side for side in sides)), axes=tuple(axes), **more)
+
+
+def shorthand(short: Definition) -> Equation:
+    return equal(short.ref, short.value, axes=short.value.position if isinstance(short.value, Expm) else ())
 
 
 def independent_columns(model: Model) -> set[Index | None]:

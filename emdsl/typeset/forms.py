@@ -276,15 +276,20 @@ def through_rows(expr: Expr, level: Index) -> Expr:
 
 
 def sifted(expr: Expr, roles: Sequence[str] = ("data", "const")) -> Expr:
-    """Rewrites the sum over c of 1[x = c] p_c as p_x, where x is a cell or a const."""
+    """Rewrites the sum over c of 1[x = c] p_c as p_x, where x is a cell or a const.
+
+    Where each row has its own matrix, indicators lead to no counts, and so cells pick whatever the roles are.
+    """
 
     def rule(node: Expr) -> Expr:
         if not isinstance(node, nodes.Over):
             return node
-        body = node.body.args[1] if isinstance(node.body, nodes.Masked) else node.body
-        for delta in (factor for factor in Mul.make_args(body) if isinstance(factor, nodes.Delta)):
+        parts = node.body.args if isinstance(node.body, nodes.Masked) else [node.body]
+        is_by_row = any(ROW in free(matrix.body) for matrix in node.atoms(nodes.MatrixFunction))
+        picks, tests = (("data", *roles), parts) if is_by_row else (roles, parts[-1:])
+        for delta in (factor for part in tests for factor in Mul.make_args(part) if isinstance(factor, nodes.Delta)):
             cell, index = sorted(delta.args, key=lambda side: isinstance(side, Index))
-            if index in node.bound and isinstance(cell, Ref) and cell.array.role in roles and index not in free(cell):
+            if index in node.bound and isinstance(cell, Ref) and cell.array.role in picks and index not in free(cell):
                 chosen = rename(node.body.xreplace({delta: S.One}), {index: cell})
                 return total(chosen, *(other for other in node.bound if other != index))
         return node

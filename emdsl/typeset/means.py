@@ -9,8 +9,20 @@ from emdsl.algebra.symbols import ROW, Array, Look, Ref
 from emdsl.derive.definitions import Definition, Names, inlined
 from emdsl.derive.e_step import EStep
 from emdsl.derive.elimination.normal.blocks import Blocks
+from emdsl.derive.elimination.operations import Factorise, Operation
 from emdsl.typeset.forms import with_alike_dummies
 from emdsl.typeset.simplest import letters, simplest
+
+
+def earlier_copies(*operations: Operation) -> list[Definition]:
+    """Returns the covariances among earlier states, which the code copies to each row, as entries of those rows."""
+    copies = []
+    for links in (operation.links for operation in operations if isinstance(operation, Factorise)):
+        by_sides = {link.sides: link.covariance for link in links}
+        for ((a, back), (b, further)), copy in by_sides.items():
+            if (lag := min(back, further)) and (home := by_sides.get(((a, back - lag), (b, further - lag)))):
+                copies.append(Definition(copy, home.array[(*copy.indices[:-1], ROW - lag)]))
+    return copies
 
 
 class InnerMeans:
@@ -18,6 +30,7 @@ class InnerMeans:
         self.by_rest: dict[Array, Definition] = {}  # by the mean that each has when the outer latents are zero
         self.gains: list[Definition] = []  # of single numbers, each before what it is made of
         self.skews = [skew.array for skew in e_step.laplace.skew.solutions] if e_step.laplace else []
+        self.copies = earlier_copies(*(operation for step in e_step.steps for operation in step.operations))
         for step in reversed(e_step.steps):
             if not isinstance(step, Blocks) or not step.gains or step.patterns:
                 continue

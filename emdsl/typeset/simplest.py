@@ -74,7 +74,7 @@ def _nested(expr: Expr) -> Expr:
     if counts[factor] < 3:
         return expr
     terms = [term for term in expr.args if factor in Mul.make_args(term)]
-    return _upright(factor * Add(*(term / factor for term in terms))) + expr - Add(*terms)
+    return upright(factor * Add(*(term / factor for term in terms))) + expr - Add(*terms)
 
 
 def factorised(terms: Expr) -> Expr:
@@ -86,12 +86,12 @@ def factorised(terms: Expr) -> Expr:
     if _expanded_terms(rational.as_numer_denom()[0]) > MOST_TERMS:
         return terms
     product = sympy.factor(rational)
-    forms, symbols = [_nested(_upright(product))], list(functions.values())
+    forms, symbols = [_nested(upright(product))], list(functions.values())
     if symbols and rational.is_polynomial(*symbols):
         *outside, inside = sorted(Mul.make_args(product), key=letters)
         by_weight = _grouped(Add.make_args(sympy.expand(inside)), symbols, is_by_functions=False)
-        by_function = _grouped([_upright(weight * sympy.factor(part)) for weight, part in by_weight.items()], symbols)
-        forms.append(_upright(Mul(*outside) * Add(*(function * part for function, part in by_function.items()))))
+        by_function = _grouped([upright(weight * sympy.factor(part)) for weight, part in by_weight.items()], symbols)
+        forms.append(upright(Mul(*outside) * Add(*(function * part for function, part in by_function.items()))))
     shortest = min(forms, key=letters)
     in_full = shortest.xreplace({symbol: function for function, symbol in functions.items()})
     return in_full if letters(shortest) < WORTH_IT * letters(rational) and letters(in_full) < letters(terms) else terms
@@ -125,7 +125,7 @@ def _grouped(terms: list[Expr], symbols: list[sympy.Symbol], is_by_functions: bo
     return groups
 
 
-def _upright(product: Expr) -> Expr:
+def upright(product: Expr) -> Expr:
     """Turns each bracket so that it opens with a plus sign, as 1 - p and y - mu do."""
     factors = []
     for base, power in (factor.as_base_exp() for factor in Mul.make_args(product)):

@@ -29,7 +29,7 @@ class Sums:
         if not self.model.group:
             self.sizes |= dict.fromkeys(map(nodes.Rows, (LATER, nodes.Masked(LATER, S.One))), ROW.size - 1)
         self.inner = InnerMeans(derivation.e_step)
-        self.aliases: list[Definition] = []  # for statistics that need no name of their own, or fewer indices
+        self.aliases = self.inner.copies * for_lesson  # for arrays that need no name of their own, or fewer indices
         self.sums: list[Definition] = []
         self.means: list[Definition] = []
         self.scatters: list[Definition] = []

@@ -12,6 +12,7 @@ from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Masked
 from emdsl.algebra.plates import FIRST, LATER, columns_of
 from emdsl.algebra.symbols import ROW, Index, Ref, ordered
+from emdsl.derive.definitions import inlined
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.joint import Term
 from emdsl.language.laws import multiplier_of
@@ -48,6 +49,16 @@ def summed(derivation: Derivation, terms: Iterable[Weighted]) -> Expr:
     return Terms(*(added(unit, which) for unit in units for which in places if (unit, which) in groups))
 
 
+def _needs_no_line(mean: Expr) -> bool:
+    """Whether all that a mean takes from the E-step is already written as E[...]."""
+    looks = [ref.array.look for ref in refs(mean) if ref.array.role == "posterior"]
+    return bool(looks or not refs(mean)) and all(look and look.expects for look in looks)
+
+
+def _without_constants(terms: Expr) -> Expr:
+    return Add(*(term for term in terms.args if arrays(term, "param"))) if isinstance(terms, Add) else terms
+
+
 class Expectation:
     """Q as a sum over the rows."""
 
@@ -81,10 +92,11 @@ class Expectation:
             self.has_idle_variance = True
         classes = {index for index in term.indices if index.kind == "class"}.union(given, *(p.classes for p in parts))
         mean = forms.sifted(self.inner.named(by_row(rename(mean, dict(term.when)))), ["const"])
-        mean = self.inner.linear_in_skews(mean)
-        if not is_idle and any(not (ref.array.look and ref.array.look.expects) for ref in refs(mean)):
+        mean = inlined(self.inner.linear_in_skews(mean), *self.inner.copies)
+        if not is_idle and not _needs_no_line(mean):
             expected = rename(Expect(hidden, *given), dict(term.when))
             self.means[expected], mean = mean, expected
+        mean = _without_constants(mean) if not arrays(body / hidden, "param") else mean
         weight = self.e_step.weight({index for index in classes if index.kind == "class"})
         return term, weight, Masked(mask, rename(body / hidden, dict(term.when)) * mean)
 

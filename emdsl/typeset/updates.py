@@ -7,17 +7,17 @@ and is then put into their equations. Both lead to the same values.
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
-from sympy import Add, Expr, Function, Mul, S, fraction, preorder_traversal
+from sympy import Add, Expr, Function, Mul, S, Tuple, fraction, preorder_traversal
 
 from emdsl.algebra import nodes
 from emdsl.algebra.calculus import degree, derivative, partial
 from emdsl.algebra.functions import Log, Logistic, Special
 from emdsl.algebra.identities import sign
 from emdsl.algebra.indices import arrays, free, holds, rebuild, refs, rename, replaced, rewrite, scalar_and_matrix, walk
-from emdsl.algebra.symbols import Array, Index, Look, Ref, ordered
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive import updates
 from emdsl.derive.definitions import Definition, Names
 from emdsl.derive.derivation import Derivation
@@ -26,7 +26,7 @@ from emdsl.typeset import forms
 from emdsl.typeset.equations import Equation, equal
 from emdsl.typeset.formulas.arrangement import minus_signs
 from emdsl.typeset.formulas.phrases import Direction, Slope
-from emdsl.typeset.simplest import factorised, letters, simplest
+from emdsl.typeset.simplest import factorised, letters, simplest, upright
 from emdsl.typeset.sums import Sums
 from emdsl.typeset.terms import Expectation
 
@@ -34,6 +34,7 @@ MOST_ENTRIES = 64  # of one array that get an equation each
 MANY_EQUATIONS, FIRST_FEW = 8, 3  # of a larger system, only the first few are printed
 SAVING = (20, 1)  # letters, for which an argument gets a name, and for which a probability does
 LONG_SLOPE = 60  # letters, from which the other updates are not written into a slope
+LONG_UPDATE = 30  # letters, from which an update keeps the names of its sums of squares
 
 
 @dataclass(frozen=True)
@@ -73,14 +74,26 @@ def _nameable(slope: Expr) -> Iterator[Expr]:
             yield argument
 
 
-def _varying(slope: Expr, target: Ref) -> Expr:
-    """Drops the factors of a sum's terms that are the same for them all."""
-    if isinstance(slope, nodes.Rows | nodes.Over):
-        return rebuild(slope, (_varying(slope.args[0], target), *slope.args[1:]))
-    if isinstance(slope, nodes.Masked):
-        return nodes.Masked(slope.args[0], _varying(slope.args[1], target))
-    kept = [f for f in Mul.make_args(slope) if free(f) - free(target) or f.has(nodes.Rows, nodes.Over)]
-    return Mul(*(f if isinstance(f, Add) or f == slope else _varying(f, target) for f in kept))
+def _split(term: Expr, target: Ref) -> tuple[Expr, Expr]:
+    """Returns the factors of a sum's terms that are the same for them all, and the sum without those."""
+    if isinstance(term, nodes.Rows | nodes.Over):
+        outside, inside = _split(term.args[0], target)
+        return outside, rebuild(term, (inside, *term.args[1:]))
+    if isinstance(term, nodes.Masked):
+        outside, inside = _split(term.args[1], target)
+        return outside, nodes.Masked(term.args[0], inside)
+    if isinstance(term, Mul):
+        outsides, insides = zip(*(_split(part, target) for part in term.args))
+        return Mul(*outsides), Mul(*insides)
+    return (S.One, term) if free(term) - free(target) or term.has(nodes.Rows, nodes.Over) else (term, S.One)
+
+
+def _in_lowest_terms(slope: Expr, target: Ref) -> Expr:
+    """Cancels what the sums in a slope share, as 1 - φ² and φ - 1 do. That does not move its zero."""
+    outsides, insides = zip(*(_split(term, target) for term in Add.make_args(slope)))
+    products = [upright(outside.factor()) for outside in outsides]
+    shared = Mul(*set.intersection(*(set(Mul.make_args(product)) for product in products)))
+    return Add(*(product / shared * inside for product, inside in zip(products, insides)))
 
 
 def _without_shared_factors(slope: Expr) -> Expr:
@@ -126,15 +139,21 @@ class Updates:
     def _solved_on_rows(self, update: Formula) -> Direct | None:
         """The code's means and centred sums only lengthen an update that has no intercept to go with them."""
         target, centred = update.target, (scatter.ref.array for scatter in self.sums.scatters)
-        if not (self.q and isinstance(update, updates.Root) and holds(update.value, *centred)):
+        weighs_means = sum(holds(update.value, mean.ref.array) for mean in self.sums.means) > 1
+        if not (self.q and isinstance(update, updates.Root) and (weighs_means or holds(update.value, *centred))):
             return None
         slope = None if update.coefficients or self._within(update) else self.q.slope(target)
-        if slope is None or degree(line := _varying(slope, target), [target.array]) != 1:
+        if slope is None or degree(line := _in_lowest_terms(slope, target), [target.array]) != 1:
             return None
         parts = replaced(line, {target: S.Zero}), -derivative(line, [target.array], lambda _: S.One)
-        top, bottom = (simplest(forms.legible(part)) for part in parts)
-        value = self.sums.with_counts(top) / self.sums.with_counts(bottom)
-        return None if holds(value, target.array) else Direct(target, value, update.terms, update.slope)
+        top, bottom = (Add(*(self._counted(term, target) for term in Add.make_args(part))) for part in parts)
+        top, bottom = (simplest(forms.legible(part)) for part in (top, bottom))
+        return None if holds(top / bottom, target.array) else Direct(target, top / bottom, update.terms, update.slope)
+
+    def _counted(self, term: Expr, target: Ref) -> Expr:
+        """Writes a sum whose terms are all alike as a multiple of one."""
+        outside, inside = _split(term, target)
+        return upright(outside) * forms.with_constants_counted(self.sums.with_counts(inside))
 
     def _within(self, update: Update) -> list[Intercept]:
         """Returns the intercepts whose squares hold the update's target, and had left Q when it was solved for."""
@@ -174,6 +193,12 @@ class Updates:
     def assignment(self, update: Formula) -> Equation:
         return Equation(sides=(update.target, self._solution(update).value), relations="←", axes=axes_of(update))
 
+    def briefly(self, update: Formula) -> Equation:
+        """Returns the assignment, with its sums of squares by their names if it is long without those."""
+        full, named = self.assignment(update), self.sums.plain(self.as_told(update).value)
+        is_long = letters(full.sides[1]) > LONG_UPDATE and holds(named, *(d.ref.array for d in self.sums.squares))
+        return replace(full, sides=(update.target, named)) if is_long else full
+
     def reads(self, update: Update) -> list[Array]:
         """Returns the other parameters that the update's new value depends on."""
         if isinstance(update, Formula):
@@ -204,12 +229,30 @@ class Updates:
             # What was put in is at its maximum, so that it may as well be held fixed.
             is_long = given and not system.on_rows and letters(slope) > LONG_SLOPE
             slopes[entry] = self._by_name(self.q.slope(entry) or slope if self.q and is_long else slope, entry)
-        where = self._shorthands_for(list(slopes.values())) if self.q else ()
+        named, matrices = self.with_matrices_named(Tuple(*slopes.values()))
+        slopes = dict(zip(slopes, named))
+        where = (*matrices, *self._shorthands_for(list(slopes.values()))) if self.q else ()
         names = {-short.value: -short.ref for short in where} | {short.value: short.ref for short in where}
         return [
             equal(Slope(goal, entry), slope.xreplace(names), *self._zero(entry), given=given, where=where)
             for entry, slope in slopes.items()
         ]
+
+    def with_matrices_named(self, expr: Expr) -> tuple[Expr, tuple[Definition, ...]]:
+        """Names each matrix exponential in a likelihood that has nothing hidden, and returns those definitions too."""
+        used = {}
+
+        def rule(node: Expr) -> Expr:
+            if not isinstance(node, nodes.Expm) or node.matrices[1:] or free(node.body) - {ROW, *node.bound}:
+                return node
+            axes = [Index(letter, node.bound[0].size) for letter in "ij"]
+            value = nodes.Expm(rename(node.body, dict(zip(node.bound, axes))), *axes, *axes)
+            if value not in self.shorthands:
+                self.shorthands[value] = self.names.define("#shorthand", Look("P"), value, axes, is_symmetric=False)
+            used[value] = self.shorthands[value]
+            return rename(used[value].ref, dict(zip(axes, node.position)))
+
+        return rewrite(expr, rule) if self.q and not self.q.derivation.joint.hidden else expr, tuple(used.values())
 
     def _by_name(self, slope: Expr, entry: Ref) -> Expr:
         """Marks the directions that are derivatives of a named matrix. One formula then serves all the entries."""

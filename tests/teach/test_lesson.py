@@ -172,7 +172,14 @@ def test_a_lesson_claims_only_what_the_derivation_knows():
         ("stochastic_volatility", "− (1/2) log D − (N/2) log(2 π) − (1/2) ∑_n"),
         ("crossed_logistic", "(u\u0303_g² + V_g^u + 2 δ_g^u u\u0303_g) / G"),
         ("nested_intercepts", "= 1/v_school + ∑_{h∈g} M_h/(v + M_h v_class)"),
-        ("multistate", "D expm(gap_n Λ, ∂Λ/∂q_j)"),
+        ("multistate", "[D expm(gap_n Q, ∂Q/∂q_j)]_{state_{n−1},state_n} = 0"),
+        ("multistate", "ℓ(q) = ∑_{n not first} log P_{n,state_{n−1},state_n} + const (3) where P_n = expm(gap_n Q)"),
+        ("multistate", "Q = [[−q₁ − q₂, q₁, q₂], [q₃, −q₃ − q₄, q₄], [0, 0, 0]]"),
+        ("stochastic_volatility", "/(φ + (N − 1) (1 − φ) + 1)"),
+        ("stochastic_volatility", "│ q ← (R + R⁽²⁾ (1 − φ²))/N"),
+        ("stochastic_volatility", "R = ∑_{n>1} [V_{n−1}^h φ²"),
+        ("bayesian_regression", "+ tr(V))/P"),
+        ("poisson_signal", "= ∑_n (s_n log λ − λ) + const (6)"),
         ("crossed_intercepts", "m_g^u Λ_g^u + ∑_{n∈g} m_h^w Λ_n^uw = η_g^u"),
         ("nested_intercepts", "w\u0302_h = w\u0304_h + K_h u\u0302_g"),
         ("tobit", "if y_n > L, else Φ((L − a − bᵀ x_n)/σ)"),
@@ -220,6 +227,10 @@ def test_the_students_sheet_is_the_problem_sheet_up_to_its_answers(cli):
 
 AFFECTED = "param p : probability\ndata m\nobserved y ~ Truncated(Binomial(m, p), lower=1)"
 BULBS = "param lambda : positive\ndata d\nobserved t ~ Censored(Exponential(rate=lambda), event=d)"
+FRAILTY = (
+    "param lambda : positive\nparam alpha : positive\ndata t\nlatent u per clinic ~ Gamma(alpha, rate=alpha)\n"
+    "observed y ~ Poisson(lambda * u * t)"
+)
 ZEROS = "param pi : probability\nparam mu : positive\nlatent z ~ Bernoulli(pi)\nobserved y ~ Poisson(mu * z)"
 
 
@@ -237,8 +248,12 @@ def test_the_students_sheet_defines_the_hidden_values_that_it_asks_about(text, s
         (BULBS, ["can be maximised directly"], ["hard to maximise"]),
         (AFFECTED, ["= ∑_n y_n / (∑_n m_n/(1 − (1 − p^old)^m_n))"], ["exp("]),
         (ZEROS, ["r_n1 ∝ (1 − π) 1[y_n = 0] │", "∑_n (log c_n − log y_n!)"], ["0^y_n"]),
+        (FRAILTY, ["E[log u_g] is not log(E[u_g])", "(y_n log λ − λ E[u_g] t_n)"], ["quadratic", "E[log λ"]),
+        (EVERY_MODEL["crossed_logistic"], ["terms in δ², and we drop those"], ["its value at the mean"]),
+        (EVERY_MODEL["local_level"], ["we take its density as 1"], ["The code"]),
+        (EVERY_MODEL["normal_hmm"], ["have been worked out."], ["cancelled"]),
     ],
-    ids=["probit", "tobit", "censored", "truncated", "zeros"],
+    ids=["probit", "tobit", "censored", "truncated", "zeros", "frailty", "laplace", "flat", "chain"],
 )
 def test_a_homework_lesson_says_what_is_true_of_its_model(text, said, unsaid):
     lesson = told(text)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers.sweeps import STANDING, standing
 from helpers.world import BUNDLED, DATA, EVERY_MODEL, World, bundled
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 import emdsl
 from emdsl.teach.lessons.numbers import figures
@@ -157,3 +157,31 @@ def test_rows_that_are_all_alike_are_not_taken():
     lesson = bundled("poisson_mixture").derive(data={"y": [0] * 40 + [1, 2, 5, 7] * 20})
     given = next(block for block in worked_part(lesson) if isinstance(block, Table))
     assert len({written(row[1]) for row in given.rows}) > 1
+
+
+def test_under_laplaces_approximation_the_mode_comes_first_and_no_rounding_error_is_shown():
+    y, mu, phi, q = np.array([-1.0, 0.45, -0.4, 1.3, -1.2]), -1.0, 0.5, 0.2
+    lesson = bundled("stochastic_volatility").derive(data={"y": y}, init={"mu": mu, "phi": phi, "q": q})
+    text = " ".join(str(lesson).split()).split("with numbers")[1]
+    mode = np.array(calculated(re.search(r"gives the mode, .*? = (\(.*?\))", text)[1]))
+    precision = np.linalg.inv(q / (1 - phi**2) * linalg.toeplitz(phi ** np.arange(5)))
+    np.testing.assert_allclose(precision @ (mode - mu), (y**2 * np.exp(-mode) - 1) / 2, atol=1e-2)
+    assert "ℓ(θ^old) ≈" in text and "ℓ(θ^new) ≈" in text and not re.search("η|d_n|10⁻¹", text)
+    *_, table = (block for block in worked_part(lesson) if isinstance(block, Table))
+    blank = [written(name) for name, cell in zip(table.header, table.rows[0]) if not cell]
+    assert blank == ["Λ_n^(h,h')", "V_n^(h,h')"] and all(table.rows[1])
+
+
+def test_with_nothing_hidden_one_row_is_worked_and_the_maximum_is_given(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cli("example", "multistate")
+    model, table = bundled("multistate"), np.genfromtxt("multistate.csv", delimiter=",", names=True)[:96]
+    data = {name: table[name] for name in table.dtype.names}
+    lesson = model.derive(data=data, init={"q": [0.16, 0.074, 0.67, 0.11]})
+    text = " ".join(str(lesson).split())
+    moves = linalg.expm(data["gap"][1] * np.array([[-0.234, 0.16, 0.074], [0.67, -0.78, 0.11], [0, 0, 0]]))
+    np.testing.assert_allclose(calculated(re.search(r"P₂ = (\[\[.*?]])", text)[1]), moves, atol=1e-4)
+    assert f"ℓ₂ = log {moves[0, 0]:.4g}" in text
+    np.testing.assert_allclose(calculated(re.search(r"← (\(.*?\))", text)[1]), model.fit(data).params["q"], 1e-3)
+    (given,) = (block for block in worked_part(lesson) if isinstance(block, Table))
+    assert len(given.rows) == 10 and "The other 86 rows are not shown" in text

@@ -47,7 +47,7 @@ def lesson(
 ) -> list[Block]:
     writer = Writer(derivation)
     sections = core_sections(writer)
-    title = Heading((f"{'EM' if derivation.joint.hidden else writer.maximising} for {derivation.model.name}",), 1)
+    title = Heading((writer.title,), 1)
     sections[WORKED] = list(worked(writer, example)) if example else []
     sections["What the model implies"] = [] if brief else list(implications(writer))
     sections["What can go wrong"] = [] if brief else list(pitfalls(writer))

@@ -29,7 +29,7 @@ from emdsl.teach.lessons.recursions import Recursions, by_innovations, recursion
 from emdsl.typeset import forms
 from emdsl.typeset.formulas.phrases import LAST, Either, Exponential, Factors, Ratio, Shape, Terms
 from emdsl.typeset.gaps import Gaps, by_row
-from emdsl.typeset.means import InnerMeans
+from emdsl.typeset.means import InnerMeans, earlier_copies
 from emdsl.typeset.simplest import simplest
 
 SHORT = 34  # parts of a formula into which a shorthand has been put back
@@ -79,7 +79,8 @@ class Solution:
         if isinstance(self.operation, Kalman):  # the filter's variances have no limit in the first rows
             shown = [*SMOOTHED, *["predicted", "filtered", "pull"] * ("pull" in self.operation.results)]
             return tuple(ref for name, ref in self.operation.results.items() if name in shown)
-        return results_of(self.operation)
+        copies = [copy.ref for copy in earlier_copies(self.operation)]
+        return tuple(ref for ref in results_of(self.operation) if ref not in copies)
 
 
 Step = Definition | Bayes | Messages | Gaps | Recursions | Solution
@@ -96,8 +97,8 @@ class Posteriors:
         self.cancelled: list[Definition] = []  # the log of each sum over classes, with the factors that cancel
         self.gaps: dict[MissingCells, Gaps] = {}
         self.spelt: dict[Normalise | ForwardBackward | Kalman, Step] = {}
-        self.steps = [step for elimination in posterior.steps for step in self._steps_of(elimination)]
         self.inner = InnerMeans(posterior)
+        self.steps = [step for elimination in posterior.steps for step in self._steps_of(elimination)]
         self.steps += map(self.definition, (*self.inner.by_rest.values(), *posterior.joints.values()))
         shorthands = [shorthand for step in posterior.steps for shorthand in step.shorthands]
         self.shorthands = list(map(self.definition, shorthands))
@@ -126,7 +127,7 @@ class Posteriors:
         expr = expr.xreplace({form: definition.ref for form, definition in self.distances.items()})
         for gaps in self.gaps.values():
             expr = gaps.plain(expr)
-        expr = inlined(forms.without_log_of_zero(expr), *self.cancelled)
+        expr = inlined(forms.without_log_of_zero(expr), *self.cancelled, *self.inner.copies)
         expr = forms.data_first(forms.sifted(forms.unlogged(expr)))
         return simplest(expr) if expr.has(Logistic) else expr
 

@@ -13,8 +13,8 @@ from emdsl.derive.elimination.quadrature import Quadrature
 from emdsl.language.model.variables import Variable
 from emdsl.teach.lessons.posteriors import Posteriors
 from emdsl.typeset import forms
-from emdsl.typeset.blocks import Display
-from emdsl.typeset.equations import Equation, defining
+from emdsl.typeset.blocks import Block, Display, say
+from emdsl.typeset.equations import Equation, defining, shorthand
 from emdsl.typeset.formulas.notation import Notation
 from emdsl.typeset.formulas.symbols import COMMA, Math, Name, join, word
 from emdsl.typeset.sums import Sums
@@ -25,13 +25,17 @@ from emdsl.typeset.updates import Updates
 class Writer:
     def __init__(self, derivation: Derivation) -> None:
         self.derivation, self.model = derivation, derivation.model
-        self.show = Notation(self.model, derivation.joint.lookups)
+        self.show = Notation(self.model, derivation.joint.lookups, has_q=bool(derivation.joint.hidden))
         self.posteriors, self.sums = Posteriors(derivation), Sums(derivation, for_lesson=True)
         self.q = Expectation(derivation)
         self.updates = Updates(derivation, self.sums, self.q)
         self.numbers: dict[Hashable, int] = {}  # of the equation that states each array, update or the like
         self.maximising = "M-step" if derivation.joint.hidden else "Direct maximisation"  # the step's name
         self.count = 0
+
+    @property
+    def title(self) -> str:
+        return f"{'EM' if self.derivation.joint.hidden else self.maximising} for {self.model.name.replace('_', ' ')}"
 
     @property
     def has_priors(self) -> bool:
@@ -66,6 +70,14 @@ class Writer:
         self.numbers[key] = self.count
         yield from map(self.display, equations[:-1])
         yield self.display(equations[-1], self.count)
+
+    def with_shorthands(self, key: Hashable, equations: list[Equation]) -> Iterator[Block]:
+        """Yields the equations, and then the shorthands in them that the reader has not yet met."""
+        yield from self.numbered(key, *equations)
+        if new := [short for short in equations[0].where if short.ref.array not in self.numbers]:
+            yield say("where")
+        for short in new:
+            yield from self.numbered(short.ref.array, shorthand(short))
 
     def cite(self, *keys: Hashable) -> str:
         *others, last = (f"({number})" for number in sorted({self.numbers[key] for key in keys}))

@@ -83,7 +83,7 @@ def story(
         rows = problem.sample(problem.data.count).rows
         formulas = Formulas(compiled.derivation, tellers[0].fitted(0), rows)
         return Story(
-            title=f"EM for {printable(model.name)}",
+            title=printable(formulas.writer.title),
             subtitle=printable(summary.heading(model, tellers[0].fitted(0).record)),
             formulas=formulas.lines(),
             runs=[teller.run(formulas, runs) for teller in tellers],

@@ -20,6 +20,7 @@ PREAMBLE = r"""\documentclass[11pt]{article}
 \setlength{\fboxsep}{10pt}
 \setlength{\emergencystretch}{3em}
 \allowdisplaybreaks
+\makeatletter\@beginparpenalty=10000\makeatother % a table stays with the words that lead to it
 \begin{document}"""
 HEADINGS = {1: r"{\LARGE\bfseries %s\par}", 2: r"\section*{%s}", 3: r"\subsection*{%s}"}
 WIDTH = 72  # of a formula, in letters

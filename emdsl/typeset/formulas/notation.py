@@ -16,7 +16,7 @@ from emdsl.algebra.indices import children, free, opened, refs, rename, rewrite,
 from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.plates import EARLIER, FIRST, LATER
 from emdsl.algebra.symbols import ROW, TABLE, Array, Index, Look, Ref
-from emdsl.language.model.ir import Model
+from emdsl.language.model.ir import Derived, Model
 from emdsl.typeset.equations import Equation
 from emdsl.typeset.forms import (
     as_list,
@@ -87,8 +87,10 @@ MAX_LISTED = 8  # equal entries of a vector that are written one by one
 class Notation:
     """Writes expressions. `row` and `column` are the free indices that matrix notation leaves out."""
 
-    def __init__(self, model: Model, lookups: Iterable[tuple[Index, Expr]] = ()) -> None:
+    def __init__(self, model: Model, lookups: Iterable[tuple[Index, Expr]] = (), *, has_q: bool = True) -> None:
         self.model, self.letters, self.positions = model, Letters(model), dict(lookups)
+        self.matrices: list[Derived] = []  # of the model, that have been written by their names
+        self.has_q = has_q  # EM's own, for which a matrix of that name steps aside
         self.known: dict[tuple[Expr, Axis, Axis], Math] = {}
 
     def __call__(self, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
@@ -175,7 +177,7 @@ class Notation:
         if look.is_log:
             return self(unlogged(ref), row, column)
         if look.expects is not None:
-            return self(_as_expectation(ref, look.expects), row, column)
+            return self(as_expectation(ref), row, column)
         hidden = [index for index in ref.indices if index in (row, column)]
         shown = [index for index in ref.indices if index not in hidden]
         if len(hidden) != len({row, column} - {None}) or any(free(index) & {row, column} for index in shown):
@@ -301,17 +303,23 @@ class Notation:
                 return raised(tight(self(expr.base, row)), self(expr.exp))
         raise NoMatrix
 
+    def name_of(self, matrix: Derived) -> Math:
+        if matrix.name == "Q" and self.has_q:
+            return (replace(self.letters.symbol("Λ", "Q"), style="bold"),)
+        self.letters.taken.add(matrix.name)
+        return (Name(matrix.name, "bold"),)
+
     def _of_matrices(self, expr: nodes.MatrixFunction) -> Math:
         """Writes a function of a matrix, which goes by its name if the model gives it one."""
         scalar, matrix = scalar_and_matrix(expr.body, expr.bound)
         parts = [self.tensor(part, expr.bound) for part in expr.matrices]
         for named in self.model.derived:
             if len(named.value.axes) == 2 and named.value.at(*expr.bound) == matrix:
-                name = self.letters.symbol("Λ", named.name) if named.name == "Q" else Name(named.name)  # EM has a Q
-                name = self.letters.glossed(replace(name, style="bold"), f"the model's matrix {named.name}")
-                parts[0] = (name,) if scalar == 1 else side_by_side([self(scalar), (name,)])
+                self.matrices += [named] * (named not in self.matrices)
+                letter = self.name_of(named)
+                parts[0] = letter if scalar == 1 else side_by_side([self(scalar), letter])
                 if isinstance(direction := expr.matrices[-1], Direction):
-                    parts[-1] = (Fraction((Mark("∂"), name), (Mark("∂"), *self(direction.args[1]))),)
+                    parts[-1] = (Fraction((Mark("∂"), *letter), (Mark("∂"), *self(direction.args[1]))),)
         name = self.letters.glossed(Name(expr.word, "upright"), OF_MATRICES[expr.word])
         about = "the derivative of a function at its first matrix, in the direction of the second"
         signs = [(self.letters.glossed(Name("D", "upright"), about),) for _ in parts[1:]]
@@ -375,8 +383,9 @@ def _is_unit(position: Expr) -> bool:
     return isinstance(position, Nth) or is_letter and not refs(position)
 
 
-def _as_expectation(ref: Ref, expects: Expr) -> Expr:
+def as_expectation(ref: Ref) -> Expr:
     """Returns E[...] for an entry of an array of posterior moments, whose first indices are the given classes."""
+    expects = (ref.array.look or Look()).expects
     latent = refs(expects)[0]
     places = [index for index in ref.indices if not _is_unit(index)]
     units = [index for index in ref.indices if _is_unit(index)]

@@ -19,12 +19,14 @@ from emdsl.typeset.formulas.arrangement import (
 )
 from emdsl.typeset.formulas.phrases import Axis, Nth, Show
 from emdsl.typeset.formulas.products import NoMatrix, matrix_product, scaled
-from emdsl.typeset.formulas.symbols import COMMA, GAP, IN, Big, Mark, Math, Script, join, related
+from emdsl.typeset.formulas.symbols import COMMA, GAP, IN, Big, Mark, Math, Script, applied, join, related, word
 
 
 def sum_over_indices(show: Show, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
     """Writes an index that joins two vectors or matrices as a matrix product. The others keep their sum signs."""
     bound, body = unnest(expr, filter(None, (row, column))) if is_linear(expr) else (expr.bound, expr.body)
+    if isinstance(body, Ref) and len(bound) == 1 and body.indices.count(bound[0]) == 2 and not (row or column):
+        return _trace(show, body, bound[0])
     limits = {}
     for index in in_order_of_subscripts(bound, body):
         limits[index], body = guarded_limit(show, show(index), body, index)
@@ -36,6 +38,12 @@ def sum_over_indices(show: Show, expr: Expr, row: Axis = None, column: Axis = No
     except NoMatrix:
         inner, summand = set(), show(body, row, column)
     return _with_signs(summand, *(limit for index, limit in limits.items() if index not in inner))
+
+
+def _trace(show: Show, diagonal: Ref, index: Index) -> Math:
+    places, other = list(diagonal.indices), index.fresh(free(diagonal))
+    places[places.index(index)] = other
+    return applied(word("tr"), show(diagonal.array[places], other, index))
 
 
 def sum_over_rows(show: Show, expr: Expr, row: Axis = None, column: Axis = None) -> Math:

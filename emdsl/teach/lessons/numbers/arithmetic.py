@@ -46,13 +46,13 @@ class _Filled(Notation):
         return (*word("log"), GAP, *number) if is_log else number
 
 
-def spelt_out(figures: Figures, formula: Definition, relation: str, number: int) -> list[Display]:
-    """Returns the arithmetic for a formula's first entry, or for the second row if it lies in a series."""
+def spelt_out(figures: Figures, formula: Definition, relation: str, number: int | None, row: int = 0) -> list[Display]:
+    """Returns the arithmetic for a formula's first entry. Unless a row is given, in a series that is the second."""
     running = running_indices(formula.ref)
     in_series = figures.show.model.evolving and ROW in running  # whose first row is a special case
     is_second = in_series or any(ROW - 1 in ref.indices for ref in refs(formula.value))
     first = {index: figures.middles.get(index, 1) for index in running}
-    first |= {ROW: min(2, len(figures.calculator.first))} if is_second else {}
+    first |= {ROW: row or min(2, len(figures.calculator.first))} if row or is_second else {}
     at = _Unrolling(figures.calculator).with_levels(first)
     *before, last = _lines(figures, figures.show(_placed(formula.ref, at)), relation, formula.value, at)
     return [*map(Display, dict.fromkeys(before)), Display(last, number)]

@@ -8,8 +8,11 @@ import numpy as np
 from sympy import Expr
 
 from emdsl.algebra.indices import rename
-from emdsl.algebra.symbols import TABLE, Index, Ref
+from emdsl.algebra.plates import STEP
+from emdsl.algebra.symbols import ROW, TABLE, Index, Ref
+from emdsl.derive.elimination.operations import Factorise
 from emdsl.teach.lessons.numbers.calculator import Calculator
+from emdsl.teach.lessons.posteriors import Solution
 from emdsl.typeset.blocks import Block, Display, Table, say
 from emdsl.typeset.formats.text import written
 from emdsl.typeset.forms import running_indices
@@ -32,6 +35,7 @@ from emdsl.typeset.formulas.symbols import (
 DIGITS, ALL_DIGITS = 4, 7  # of what is worked out, and of what is given
 TABLE_WIDTH = 70  # in letters
 MAX_ENTRIES, MAX_LINES = 24, 12  # of one array that are shown in a line or a table, and its lines
+MAX_ROWS, FIRST_ROWS = 30, 10  # of a table that fits a page, and those that are shown of a longer one
 SMALL = 5  # entries that are named one by one, and rows of a matrix that is shown as one
 Column = tuple[Math, np.ndarray | None]  # none for those that are left out
 
@@ -55,6 +59,10 @@ def array_of(values: np.ndarray, digits: int = 0) -> Math:
     return _in_brackets([*shown, DOTS] if len(values) > MAX_ENTRIES else shown)
 
 
+def _cell(value: float, digits: int) -> Math:
+    return () if value is np.ma.masked else word("gap") if np.isnan(value) else figure(value, digits)
+
+
 def _in_brackets(items: Sequence[Math]) -> Math:
     return items[0] if len(items) == 1 else bracketed(items, "()")
 
@@ -69,6 +77,11 @@ class Figures:
         seen = (line[np.isfinite(line)] for line in columns)
         offsets = [np.abs(line).max() / np.ptp(line) for line in seen if len(line) and np.ptp(line)]
         self.digits = DIGITS + int(np.log10(max([1, *offsets])))
+        # An entry that ties a state to an earlier one has no value in the first rows.
+        operations = (step.operation for step in calculator.posteriors.steps if isinstance(step, Solution))
+        links = [link for system in operations if isinstance(system, Factorise) for link in system.links]
+        pairs = ((ref, link.sides) for link in links for ref in (link.precision.ref, link.covariance))
+        self.lags = {ref.array: max(lag for _, lag in sides) for ref, sides in pairs}
 
     def _places(self, index: Index) -> range:
         """Returns the places along an index that are shown, counted from 0. Of nodes, those are the middle ones."""
@@ -98,6 +111,9 @@ class Figures:
         if len(parts) > MAX_LINES:
             yield say(f"and {len(parts) - MAX_LINES:,} more such lines.")
 
+    def matrix(self, name: Math, entry: Expr, axes: Sequence[Index], row: int) -> Display:
+        return Display(related(name, "=", array_of(self.calculator.table(entry, (ROW, *axes))[row - 1], self.digits)))
+
     def _named(self, vector: Expr, index: Sequence[Index]) -> Math:
         entries = self._entries(vector, index)
         if len(entries) <= SMALL:
@@ -107,19 +123,19 @@ class Figures:
     def columns(self, ref: Ref) -> list[Column]:
         """Returns a column for each distinct entry that a row or a group has."""
         entries, table = self._entries(ref, ref.indices[:-1]), self._table(ref, ref.indices)
+        if lag := self.lags.get(ref.array):
+            table = np.ma.masked_where(np.broadcast_to(self.calculator.values[STEP.array] <= lag, table.shape), table)
         distinct = list(dict(zip(entries, table.reshape(len(entries), -1))).items())
         shown: list[Column] = [(self.show(entry), values) for entry, values in distinct[:MAX_ENTRIES]]
         return shown + [(DOTS, None)] * (len(distinct) > MAX_ENTRIES)
 
-    def tables(self, unit: Index, columns: Sequence[Column], digits: int = 0) -> Iterator[Table]:
+    def tables(self, unit: Index, columns: Sequence[Column], digits: int = 0) -> Iterator[Block]:
         """Yields as many tables as it takes for each to fit the page."""
-        count, room = self.calculator.interpreter.size(unit), 0
+        size, room = self.calculator.interpreter.size(unit), 0
+        count = size if size <= MAX_ROWS else FIRST_ROWS
         parts: list[list[list[Math]]] = []
         for name, values in columns:
-            if values is None:
-                cells = [DOTS] * count
-            else:
-                cells = [word("gap") if np.isnan(v) else figure(v, max(digits, self.digits)) for v in values]
+            cells = [DOTS] * count if values is None else [_cell(v, max(digits, self.digits)) for v in values[:count]]
             width = 2 + max(len(written(cell)) for cell in (name, *cells))
             if width > room:
                 parts.append([[self.show(unit), *(figure(at + 1) for at in range(count))]])
@@ -128,4 +144,6 @@ class Figures:
             room -= width
         for part in parts:
             header, *rows = zip(*part)
-            yield Table(header, rows, labels=0)
+            yield Table(header, [[cell or "" for cell in row] for row in rows], labels=0)
+        if parts and count < size:
+            yield say(f"The other {size - count} {unit.kind}s are not shown, but they count in every sum.")

@@ -19,7 +19,7 @@ from emdsl.teach.lessons.recursions import WIDTH, Recursions
 from emdsl.teach.lessons.sections.expectation import goal
 from emdsl.teach.lessons.writer import Writer, listed
 from emdsl.typeset.blocks import Block, Box, Display, ask, say
-from emdsl.typeset.equations import Equation, equal
+from emdsl.typeset.equations import Equation, equal, shorthand
 from emdsl.typeset.formulas.phrases import Exponential
 from emdsl.typeset.formulas.symbols import COMMA, DOTS, WIDE_GAP, Mark, Math, bracketed, join, word
 from emdsl.typeset.gaps import Gaps
@@ -39,19 +39,28 @@ def box(writer: Writer) -> Box:
     return Box((say(f"Choose starting values. Repeat until {end}:"), *e_step, *m_step))
 
 
-def half_steps(writer: Writer) -> tuple[list[Block], list[Block]]:
-    """Returns the E-step, which may be empty, and the M-step. The page of steps shows them one at a time."""
+def _m_step(writer: Writer) -> list[Line]:
     solved = writer.updates
     updates = [
-        (update, [solved.assignment(update)] if isinstance(update, Formula) else solved.equations(update, goal(writer)))
+        (update, [solved.briefly(update)] if isinstance(update, Formula) else solved.equations(update, goal(writer)))
         for update in solved.effective
     ]
     sums = writer.sums.needed_by(*(equation.sides[1] for _, equations in updates for equation in equations))
-    m_step: list[Line] = [(statistic.ref.array, writer.stated(statistic)) for statistic in sums]
+    # A sum of squares waits for the parameters in it, until the first update that reads it.
+    waiting = [square for square in sums if square in writer.sums.squares]
+    m_step: list[Line] = [(d.ref.array, writer.stated(d)) for d in sums if d not in waiting]
     for update, equations in updates:
-        m_step += [(update, equations), *((short, [equal(short.ref, short.value)]) for short in equations[0].where)]
-    e_step = _needed(writer, m_step)
+        due = [d for d in writer.sums.needed_by(*(equation.sides[1] for equation in equations)) if d in waiting]
+        waiting = [square for square in waiting if square not in due]
+        m_step += [(square.ref.array, writer.stated(square)) for square in due]
+        m_step += [(update, equations), *((short, [shorthand(short)]) for short in equations[0].where)]
+    return m_step
 
+
+def half_steps(writer: Writer) -> tuple[list[Block], list[Block]]:
+    """Returns the E-step, which may be empty, and the M-step. The page of steps shows them one at a time."""
+    m_step = _m_step(writer)
+    e_step = _needed(writer, m_step)
     laplace = writer.derivation.e_step.laplace
     blocks = list(_finding_the_mode(writer, laplace)) if laplace else []
     if e_step:
@@ -59,7 +68,8 @@ def half_steps(writer: Writer) -> tuple[list[Block], list[Block]]:
         e_step = [line for line in e_step if not laplace or line not in _for_the_mode(writer, laplace)]
         scaled = say("E-step, at the current values; {} is scaled to sum to one over the classes:", (Mark("∝"),))
         blocks += [scaled if is_scaled else say("E-step, at the current values:"), *_displays(writer, e_step)]
-    return blocks, [say(writer.maximising + (", in this order:" if m_step[1:] else ":")), *_displays(writer, m_step)]
+    order = ", in this order:" if sum(not isinstance(key, Definition) for key, _ in m_step) > 1 else ":"
+    return blocks, [say(writer.maximising + order), *_displays(writer, m_step)]
 
 
 def _for_the_mode(writer: Writer, laplace: Laplace) -> list[Line]:
@@ -109,7 +119,7 @@ def _lead(writer: Writer, update: Hashable, equations: list[Equation]) -> Math:
     if not isinstance(update, System):
         return word("where ") if isinstance(update, Definition) else ()
     verb = "take{s} a Newton step towards" if update.on_rows else "solve{s}"
-    verb = "take{s} a Newton step on the log-likelihood, towards" if isinstance(update, Ascent) else verb
+    verb = "climb{s} the log-likelihood, towards" if isinstance(update, Ascent) else verb
     verb = verb if all(equation.sides[-1] == 0 for equation in equations) else "climb{s}, in {its} domain, by"
     if isinstance(update, Rotation):
         verb = "turn{s} in pairs of columns, by" if update.weights is None else "become{s} eigenvectors, by"

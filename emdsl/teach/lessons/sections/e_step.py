@@ -145,7 +145,8 @@ class _EStep:
                 f"density, at any one value{at}. That needs only the posterior's normalising constant."
             )
         if joint.classes:
-            yield say("The sums over the classes have been worked out, except for the factors that cancelled.")
+            back = " We put back the factors that are the same for every class." * self.posteriors.loglik.value.is_Add
+            yield say(f"The sums over the classes have been worked out.{back}")
         yield say("So")
 
     def _defined(self, *definitions: Definition) -> Iterator[Block]:
@@ -196,7 +197,8 @@ class _EStep:
         show = self.show
         match insert:
             case remarks.Listed(items, between):
-                shown = [show.tensor(old(item.body), item.axes) for item in items]
+                copies = [copy.ref for copy in self.posteriors.inner.copies]
+                shown = [show.tensor(old(item.body), item.axes) for item in items if item.body not in copies]
                 return listed(shown) if between else join(shown, COMMA)
             case remarks.NamedLaw(name, arguments):
                 return applied(word(name), *(keyword(key, show(by_row(value))) for key, value in arguments))
@@ -305,8 +307,7 @@ class _EStep:
         if step.flat.value != 0:
             yield say(
                 "A flat distribution is the limit of a normal density of variance {}, divided by its height. The "
-                "recursions are written for a large {}. The code takes the limit exactly: it runs them as if the flat "
-                "values were known, and then finds those by least squares (de Jong).",
+                "recursions are written for a large {}. As that grows, their results tend to those of the flat start.",
                 *[self.show(WIDTH)] * 2,
             )
         for meaning, given in zip(INPUTS, steps.inputs):

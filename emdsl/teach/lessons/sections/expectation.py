@@ -4,18 +4,30 @@ from collections.abc import Iterator
 
 from sympy import Add, Expr
 
-from emdsl.algebra.indices import arrays, free
+from emdsl.algebra.indices import arrays, free, refs
+from emdsl.algebra.symbols import Ref
 from emdsl.teach.lessons.sections.bound import Q
 from emdsl.teach.lessons.sections.likelihood import LOG_PRIOR, indicators
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset import forms
-from emdsl.typeset.blocks import Block, ask, say
+from emdsl.typeset.blocks import Block, Paragraph, ask, say, together
 from emdsl.typeset.equations import equal
+from emdsl.typeset.formulas.notation import as_expectation
 from emdsl.typeset.formulas.phrases import THETA, THETA_OLD, Expect, Goal, Likelihood, Terms
+from emdsl.typeset.formulas.symbols import Number, raised
 
 BY_CLASS = (
     "Where an indicator multiplies a function of continuous hidden values, "
     "the mean is that probability times the function's mean given the class."
+)
+OF_A_QUADRATIC = (
+    "The mean of a quadratic is its value at the mean, plus a term for the variance. "
+    "So it is not enough to fill in the means."
+)
+WITHOUT_SQUARED_SKEW = (
+    "We approximate each mean about the mode, by the rule of the E-step. The exact mean of a quadratic would also have "
+    "terms in {}, and we drop those. They are as small as others that the approximation neglects, and with them the "
+    "gradient would not be that of the approximate log-likelihood."
 )
 
 
@@ -41,6 +53,14 @@ def expectation(writer: Writer) -> Iterator[Block]:
         yield from writer.numbered("goal", equal(goal(writer), Terms(without_prior, LOG_PRIOR)))
 
 
+def _about_functions(writer: Writer) -> Iterator[Paragraph]:
+    """Yields a warning, with the first function of a hidden value whose mean the E-step has stated."""
+    means = (as_expectation(ref) for ref in refs(writer.q.value) if ref.array.look and ref.array.look.expects)
+    for mean in [mean for mean in means if not isinstance(mean.args[0], Ref)][:1]:
+        at_mean = mean.args[0].xreplace({ref: Expect(ref, *mean.args[1:]) for ref in refs(mean.args[0])})
+        yield say("A function of a hidden value needs its own mean: {} is not {}.", *map(writer.show, (mean, at_mean)))
+
+
 def _averaged(writer: Writer) -> Iterator[Block]:
     show, q = writer.show, writer.q
     yield ask("Find {}, the mean of the complete-data log-likelihood over that posterior.", show(Q))
@@ -54,16 +74,15 @@ def _averaged(writer: Writer) -> Iterator[Block]:
         opening = BY_CLASS if writer.derivation.joint.continuous else ""
     if q.means:
         by_class = " A subscript on E gives the class." if any(mean.args[1:] for mean in q.means) else ""
-        yield say(
-            f"{opening} The mean of a quadratic is its value at the mean, plus a term for the variance. "
-            f"So it is not enough to fill in the means.{by_class}".strip()
-        )
+        rule = OF_A_QUADRATIC if writer.is_monotone else WITHOUT_SQUARED_SKEW
+        skew = [raised((show.letters.symbol("δ"),), (Number("2"),))] * rule.count("{}")
+        yield say(f"{opening} {rule}{by_class}".strip(), *skew)
         for mean, value in q.means.items():
             yield from writer.numbered(mean, equal(mean, value, relations="=" if writer.is_monotone else "≈"))
         opening = ""
     if q.has_idle_variance:
         opening += " Where no parameter multiplies a posterior variance, that variance only adds to the constant."
-    yield say(f"{opening} So".strip())
+    yield together(*[say(opening.strip())] * bool(opening), *_about_functions(writer), say("So"))
     yield from writer.numbered("Q", equal(Q, q.value, relations="≈" if nodes else "=", up_to=THETA))
     yield say(
         "{} enters only through what the E-step worked out. Those are now plain numbers, held fixed while {} moves.",

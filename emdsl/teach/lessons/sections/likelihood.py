@@ -218,8 +218,8 @@ def indicators(writer: Writer, indices: Container[Index | None]) -> Expr:
 
 def _complete_data(writer: Writer, log_joint: Expr) -> Iterator[Block]:
     derivation = writer.derivation
-    continuous = {unknown.array for unknown in derivation.joint.continuous}
-
+    # The E-step collects the terms of these, even those without parameters.
+    continuous = {unknown.array for unknown in derivation.joint.continuous if unknown not in derivation.joint.behind}
     terms = [t for t in derivation.joint.terms if arrays(t.body, "param") or continuous & set(arrays(t.body))]
     value = summed(derivation, [(term, indicators(writer, term.indices), term.body) for term in terms])
     if derivation.joint.hidden:
@@ -233,8 +233,11 @@ def _complete_data(writer: Writer, log_joint: Expr) -> Iterator[Block]:
         yield from writer.numbered("complete", equal(Complete(THETA), log_joint, value, up_to=THETA))
     else:
         yield say("Nothing is hidden, so we do not need EM. We use direct maximisation of")
-        yield from writer.numbered("complete", equal(Likelihood(THETA), value, up_to=THETA))
-    yield say("where const stands for terms without {}.", writer.show(THETA))
+        value, matrices = writer.updates.with_matrices_named(forms.sifted(value, ()))
+        yield from writer.with_shorthands("complete", [equal(Likelihood(THETA), value, up_to=THETA, where=matrices)])
+    opening = "and" if writer.updates.shorthands else "where"
+    others = "terms without {}" if all(arrays(t.body, "param") for t in terms) else "the other terms, which have no {}"
+    yield say(f"{opening} const stands for {others}.", writer.show(THETA))
     for update in (update for update in derivation.updates if isinstance(update, Rotation)):
         yield say(
             "As {} is orthogonal, a matrix with its columns as eigenvectors has an inverse with the same eigenvectors "

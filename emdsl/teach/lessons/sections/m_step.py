@@ -1,6 +1,6 @@
 """The M-step: for each parameter a derivative, the equation that it gives, and its solution."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from sympy import Add, Expr
@@ -19,7 +19,7 @@ from emdsl.teach.lessons.sections.expectation import goal
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset import forms
 from emdsl.typeset.blocks import Block, Heading, Paragraph, ask, say, together
-from emdsl.typeset.equations import Equation, defining, equal
+from emdsl.typeset.equations import defining, equal
 from emdsl.typeset.formulas.phrases import Slope, Terms, old, whole
 from emdsl.typeset.formulas.symbols import COMMA, GAP, ONE, Math, Number, Operator, fenced, join, related
 from emdsl.typeset.updates import Direct, axes_of, may_leave_domain
@@ -104,7 +104,7 @@ class _MStep:
             yield from self._rescaled(derived, update)
         else:
             yield from self._stationary(derived, update)
-        assignment = self.solved.assignment(derived)
+        assignment = self.solved.briefly(derived)
         short = self.sums.plain(update.value)
         is_shown = all(statistic.ref.array in self.writer.numbers for statistic in self.sums.needed_by(short))
         is_shown &= set(arrays(short, "statistic")) != set(arrays(assignment.sides[1], "statistic"))
@@ -256,7 +256,9 @@ class _MStep:
         if self.solved.has_counts(system):
             yield say(f"As a sum over the rows, each derivative of {writer.cite(self._source)} is")
             on_rows = self.solved.equations(system, self.goal, on_rows=True)
-            yield from self._numbered((system, "rows"), [replace(line, sides=line.sides[:2]) for line in on_rows])
+            yield from writer.with_shorthands(
+                (system, "rows"), [replace(line, sides=line.sides[:2]) for line in on_rows]
+            )
             are_binary = all(outcome.states == (0, 2) for outcome in self.model.observed)
             totals = "how many of those answer each item with 1" if are_binary else "the totals of their outcomes"
             yield say(
@@ -268,22 +270,13 @@ class _MStep:
         put_in = f"With {writer.cite(*self.solved.profiled(system))} put in, the" if equations[0].given else "The"
         zero = "" if constrained else ", set to zero,"
         yield say(f"{put_in} derivatives{zero} are" if equations[1:] else f"{put_in} derivative{zero} is")
-        yield from self._numbered(system, equations)
+        yield from writer.with_shorthands(system, equations)
         if others := self.solved.unprinted(system):
             yield say("and likewise for {}.", join(map(self.show, others), COMMA))
         conditions = [
             say(self.model.param(array.name).domain.condition, self.writer.names([array])) for array in constrained
         ]
         yield together(*conditions, self._method(system), *self._order(system))
-
-    def _numbered(self, key: Hashable, equations: list[Equation]) -> Iterator[Block]:
-        """Yields the equations, and then the shorthands in them that the reader has not yet met."""
-        yield from self.writer.numbered(key, *equations)
-        new = [short for short in equations[0].where if short.ref.array not in self.writer.numbers]
-        if new:
-            yield say("where")
-        for short in new:
-            yield from self.writer.numbered(short.ref.array, equal(short.ref, short.value))
 
     def _method(self, system: System) -> Paragraph:
         if isinstance(system, updates.Rotation):

@@ -48,6 +48,9 @@ def setting(writer: Writer) -> Iterator[Block]:
         yield Paragraph((model.comment,))
     yield Listing(model.body)
     yield from _draws(writer)
+    for matrix in writer.show.matrices:
+        name, entries = writer.show.name_of(matrix), writer.show.tensor(matrix.value.body, matrix.value.axes)
+        yield from (say("The model's matrix {} is", matrix.name), Display(related(name, "=", entries)))
     yield from diagram(writer.show)
     yield together(*_letters(writer))
     yield from _unseen(writer)
@@ -233,6 +236,8 @@ def _densities(writer: Writer) -> Iterator[Block]:
         lines = (line for equation in equations for line in writer.by_case(equation))
         *displays, last = writer.numbered(variable.array, *lines)
         yield from (*displays, replace(last, math=join([last.math, _support(writer.show, variable)], WIDE_GAP)))
+    if (states := writer.derivation.e_step.states) and states.kalman.flat.value != 0:
+        yield say("An infinite variance makes a distribution flat. It favours no value, so we take its density as 1.")
     for variable in writer.model.censored:
         yield from _censored(writer, variable)
     for variable in (variable for variable in variables if variable.has_branch(laws.Noiseless)):
@@ -298,7 +303,10 @@ def _hidden_rows(writer: Writer, variable: Variable) -> Iterator[Block]:
     assert isinstance(law, laws.Truncated)
     sums, values = hidden_sums(law, y), _values(writer, variable, law.log_density(variable.draw))
     density = hidden_rows_density(writer, variable, values)
-    yield say("Each value that truncation hid has the density without its denominator, and the next draw is kept. So")
+    yield say(
+        "Each value that truncation hid was drawn from the whole distribution, and has its probability or density. "
+        "We multiply those together, and by the probability that the next draw is kept. So"
+    )
     log_density = replaced(law.log_kept + Add(*(part.entry * part.coefficient for part in sums)), values)
     yield from writer.numbered((variable.array, "hidden"), *writer.by_case(equal(density, Exponential(log_density))))
 

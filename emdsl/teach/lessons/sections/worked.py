@@ -1,25 +1,26 @@
 """One iteration on a few rows, with the numbers that a calculator would show."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from sympy import Expr
 
 from emdsl.algebra.indices import rename
-from emdsl.algebra.symbols import ROW, TABLE, Ref
-from emdsl.derive.definitions import Definition
-from emdsl.derive.elimination.operations import Kalman
+from emdsl.algebra.symbols import ROW, TABLE, Array, Look, Ref
+from emdsl.derive.definitions import Definition, collect
+from emdsl.derive.elimination.operations import Factorise, Kalman
 from emdsl.derive.updates import Ascent, Formula, Rotation, System
 from emdsl.errors import FitError, listing, plural
 from emdsl.rows.blocks import Block as Rows
 from emdsl.teach.lessons.numbers.arithmetic import spelt_out
 from emdsl.teach.lessons.numbers.calculator import Calculator
 from emdsl.teach.lessons.numbers.figures import ALL_DIGITS, Figures, array_of, figure
-from emdsl.teach.lessons.posteriors import Solution, definitions_of
+from emdsl.teach.lessons.posteriors import Solution, Step, definitions_of
 from emdsl.teach.lessons.recursions import WIDTH, Recursions
 from emdsl.teach.lessons.writer import Writer
-from emdsl.typeset.blocks import Block, Display, Heading, Paragraph, Question, ask, say, together
+from emdsl.typeset.blocks import Block, Display, Heading, Paragraph, Question, Table, ask, say, together
 from emdsl.typeset.forms import exp_of, running_indices
 from emdsl.typeset.formulas.phrases import THETA_NEW, THETA_OLD, Likelihood, Nth, old, whole
 from emdsl.typeset.formulas.symbols import Math, related, word
@@ -27,6 +28,10 @@ from emdsl.typeset.gaps import Gaps
 
 LARGEST_LOG = 99 * np.log(10)  # of a number that a pocket calculator holds
 MAX_LEGENDS = 12  # columns whose labels are listed
+SAFEGUARDED = (
+    "We take one step towards the root of {}. It has safeguards, so a plain Newton step need not give the same values. "
+    "Any step that climbs will do, and ours gives"
+)
 Params = Mapping[str, np.ndarray]
 
 
@@ -42,6 +47,7 @@ class Example:
     sizes: Callable[[Params], Mapping]  # with any nodes that these parameters give the rows
     start: Params
     updated: Params  # by the compiled M-step, which has Newton's method and knows the domains' edges
+    newton: Literal["plain", "safeguarded", "repeated"]  # how the step on the rows was taken, if there is one
     log_priors: tuple[float, float]  # at both
 
 
@@ -61,11 +67,7 @@ class _Worked:
         task = "Carry out the E-step" if writer.posteriors.steps else "Work out the log-likelihood"
         yield Question(say(f"{task} by hand, for these data and starting values."), tuple(self._given()))
         before = self.calculator.e_step()
-        yield say(
-            "The arithmetic is shown for one entry of each kind, where it is short enough, and the others go the same "
-            "way."
-        )
-        yield from self._e_step()
+        yield from self._e_step() if writer.posteriors.steps else self._one_row()
         yield say("The log-likelihood is {}.", self._loglik(THETA_OLD, before))
         yield ask(f"{'Carry out the M-step' if writer.posteriors.steps else 'Update the parameters'} on the same rows.")
         yield Heading((writer.maximising,), 3)
@@ -88,8 +90,10 @@ class _Worked:
 
     def _given(self) -> Iterator[Block]:
         example, model, rows = self.example, self.model, self.example.rows
-        groups = "groups" if model.groupings[1:] else plural(len(rows.starts), "group")
-        which = f"the first rows of the first {groups}" if model.group else f"the first {len(rows)} rows"
+        which = f"the first {len(rows)} rows" if not model.group else "the first rows of the first groups"
+        if len(model.groupings) == 1 and not model.is_joint:
+            longest = plural(np.diff([*rows.starts, len(rows)]).max(), "row")
+            which = f"up to {longest} from the start of each of the first {plural(len(rows.starts), 'group')}"
         which = which if example.are_first else f"a sample of {len(rows)} rows"
         if example.has_all:
             yield say(f"We take all {len(rows)} rows of {{}}:", example.title)
@@ -121,39 +125,88 @@ class _Worked:
 
     def _e_step(self) -> Iterator[Block]:
         writer, largest, digits = self.writer, self.calculator.largest_log, self.figures.digits
-        if writer.posteriors.steps:
-            yield Heading(("E-step",), 3)
+        yield say("We show the arithmetic for one entry of each kind, if it is short. The others go the same way.")
+        yield Heading(("E-step",), 3)
         if in_logs := largest > LARGEST_LOG:
             yield say(
                 "Some densities are too large or too small for a calculator, so we keep their logs. "
                 "To add such numbers up, divide them all by the largest, and add its log back afterwards."
             )
             self.figures.digits += int(np.log10(largest))  # only the differences of the logs matter
-        refs, shown = list[Ref](), set[Display]()
+        refs, shown = list[Ref](), list[Block]()
         for nodes in writer.derivation.nodes:
             count = self.calculator.interpreter.size(nodes.index)
             sentence = f"The index {{}} runs over {count} nodes. We show the middle ones, but each sum is over all."
             yield say(sentence, self.show(nodes.index))
             refs += [*nodes.values.values(), exp_of(nodes.log_weight)]
-        for step in writer.posteriors.steps:
-            if isinstance(step, Gaps):
-                yield from self._missing_cells(step)
-                continue
-            definitions, limits = definitions_of(step), {}
-            if isinstance(step, Solution) and isinstance(step.operation, Kalman) and not step.operation.like:
-                limits = {ref.array: self.calculator.values[ref.array] for ref in step.results}
-                definitions = self._from_a_wide_start(step.operation, refs)
-                yield from (say("In place of the flat start we take the variance"), *self.figures.lines(WIDTH))
-            for definition in (d for d in definitions if d.ref.array in writer.numbers):
-                formula = self.calculator.logs.definition(definition) if in_logs else definition
-                lines = spelt_out(self.figures, formula, writer.sign(definition), writer.numbers[definition.ref.array])
-                yield from (line for line in lines if line not in shown)  # an inverse may be needed again
-                shown.update(lines)
-                refs.append(formula.ref)
-            refs += [ref for ref in step.results if ref.indices] if isinstance(step, Solution) else []
-            self.calculator.values |= limits
+        steps = writer.posteriors.steps
+        if laplace := writer.derivation.e_step.laplace:
+            (newton,) = (step for step in steps if isinstance(step, Solution) and step.operation == laplace.solution)
+            steps = [step for step in steps if step is not newton]  # at the mode it has nothing but rounding errors
+            slopes = writer.cite(*(d.ref.array for d in newton.definitions if d.ref.array in writer.numbers))
+            yield say(f"Newton's method gives the mode, at which the slope in {slopes} is 0:")
+            yield from (line for mode in laplace.modes.values() for line in self.figures.lines(mode))
+            yield say("At that mode,")
+        for block in (block for step in steps for block in self._step(step, refs, in_logs)):
+            if block not in shown or isinstance(block, Table):  # an inverse may be needed again
+                shown.append(block)
+                yield block
         yield from self._all_entries(list(dict.fromkeys(refs)))
         self.figures.digits = digits
+
+    def _step(self, step: Step, tabled: list[Ref], in_logs: bool) -> Iterator[Block]:
+        """Yields the arithmetic of one step, and adds to the arrays that are to be tabled."""
+        if isinstance(step, Gaps):
+            yield from self._missing_cells(step)
+            return
+        writer, definitions, limits = self.writer, definitions_of(step), {}
+        operation, results = (step.operation, step.results) if isinstance(step, Solution) else (None, ())
+        if isinstance(operation, Kalman) and not operation.like:
+            limits = {ref.array: self.calculator.values[ref.array] for ref in results}
+            definitions = self._from_a_wide_start(operation, tabled)
+            yield from (say("In place of the flat start we take the variance"), *self.figures.lines(WIDTH))
+            yield from self._first_variance(operation)
+        for definition in (d for d in definitions if d.ref.array in writer.numbers):
+            shorter = replace(definition, value=writer.posteriors.inner.without_gains(definition.value))
+            formula = self.calculator.logs.definition(shorter) if in_logs else shorter
+            yield from spelt_out(self.figures, formula, writer.sign(definition), writer.numbers[definition.ref.array])
+            tabled.append(formula.ref)
+        if isinstance(operation, Factorise):
+            ref = exp_of(operation.log_det)
+            determinant = related(self.show(ref), "=", array_of(self.calculator.table(ref)))
+            yield say("The precision has {}, and its inverse gives the covariances in the tables. Then", determinant)
+        tabled += [ref for ref in results if ref.indices]
+        self.calculator.values |= limits
+
+    def _first_variance(self, kalman: Kalman) -> Iterator[Block]:
+        """Yields the limit of the one line that a calculator cannot work at so large a variance."""
+        states, steps = self.writer.derivation.e_step.states, self.writer.posteriors.spelt[kalman]
+        if states and (seen := states.observation) and isinstance(steps, Recursions) and steps.gain and not kalman.axes:
+            yield say(
+                f"At the first outcome, {self.writer.cite(steps.update[1].ref.array)} multiplies {{}} by a difference "
+                "that a calculator rounds to 0. There we take the limit of that product, which is {}. The next row has",
+                self.show(WIDTH),
+                self.show(old(seen.variance / seen.loading**2)),
+            )
+
+    def _one_row(self) -> Iterator[Block]:
+        """Yields the first term of a log-likelihood that needs no E-step."""
+        writer, calculator = self.writer, self.calculator
+        terms = collect(self.model, (term for term in writer.derivation.joint.terms if term.unit == ROW), (ROW,))
+        term, matrices = writer.updates.with_matrices_named(writer.posteriors.plain(terms))
+        calculator.define(*matrices)
+        if not (rows := np.flatnonzero(calculator.table(term, [ROW]))).size:
+            return
+        row = int(rows[0]) + 1
+        left = Array("#term", "posterior", look=Look(Likelihood.letter))[ROW]
+        yield say(f"Row {row} adds the term {{}} to the log-likelihood:", self.show(rename(left, {ROW: Nth(row)})))
+        for named in self.show.matrices:
+            yield self.figures.matrix(self.show.name_of(named), named.value.body, named.value.axes, row)
+        for matrix in matrices:
+            axes = matrix.ref.indices[:2]
+            name = self.show.tensor(rename(matrix.ref, {ROW: Nth(row)}), axes)
+            yield replace(self.figures.matrix(name, matrix.ref, axes, row), number=writer.numbers.get(matrix.ref.array))
+        yield from spelt_out(self.figures, Definition(left, term), "=", None, row)
 
     def _from_a_wide_start(self, kalman: Kalman, tabled: list[Ref]) -> tuple[Definition, ...]:
         """Runs the recursions, and returns those to spell out. With vectors they cancel, so the filter is tabled."""
@@ -205,7 +258,7 @@ class _Worked:
                 counts = [writer.sums.plain(update.terms)] * self.solved.has_counts(update)
                 needed, last = writer.sums.needed_by(*counts), self._numeric(update)
             else:
-                formula = Definition(*self.solved.assignment(update).sides)
+                formula = Definition(*self.solved.briefly(update).sides)
                 needed, last = writer.sums.needed_by(formula.value), self._formula(update, formula)
             for statistic in (statistic for statistic in needed if statistic.ref.array in writer.numbers):
                 if (array := statistic.ref.array) not in done:
@@ -234,12 +287,16 @@ class _Worked:
             yield from self.figures.lines(target, "←")
 
     def _numeric(self, system: System) -> Iterator[Block]:
-        method = "One Newton step on" if system.on_rows else "Newton's method on" if system.reason else "Solving"
-        if isinstance(system, Ascent):
-            method = "One Newton step on the log-likelihood, by the slopes"
-        if isinstance(system, Rotation):
-            method = "Turning each pair of columns for" if system.weights is None else "Taking the eigenvectors for"
-        yield say(f"{method} {self.writer.cite(system)} gives")
+        method = "Newton's method on {} gives" if system.reason else "Solving {} gives"
+        if self.example.newton == "repeated":
+            method = f"Newton's steps, repeated until {{}} holds, reach the maximum of the {self.writer.objective} at"
+        elif isinstance(system, Rotation):
+            by = "Turning each pair of columns" if system.weights is None else "Taking the eigenvectors"
+            method = by + " for {} gives"
+        elif system.on_rows or isinstance(system, Ascent):
+            is_plain = self.example.newton == "plain" and not isinstance(system, Ascent)
+            method = "One Newton step on {} gives" if is_plain else SAFEGUARDED
+        yield say(method, self.writer.cite(system))
         for entry in system.entries:
             self.calculator.values[entry.array] = self.example.updated[entry.array.name]
             yield from self.figures.lines(entry, "←")
