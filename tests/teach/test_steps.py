@@ -196,6 +196,7 @@ def test_no_promise_is_made_that_does_not_hold(coins):
     panels = page_of("crossed_logistic")["panels"]
     assert "can fall" in panels["trace"][0]["caption"] and "can cross" in panels["bound"][0]["caption"]
     assert "lower bound" not in json.dumps(panels)
+    assert page_of("multistate")["title"].startswith("Direct maximisation for")
     # Parameters of an equation with no noise have no Q.
     assert {chart["x"]["label"] for chart in page_of("arma")["panels"]["bound"]} <= {"phi", "v"}
 
