@@ -48,7 +48,7 @@ class Lesson:
 
     def render(self, format: str = "text") -> str:
         """Returns the lesson as "text", "markdown", "latex" or "html"."""
-        return standalone(f"EM for {self._name}", self._blocks, format)
+        return standalone(f"A lesson on {self._name}", self._blocks, format)
 
     def __repr__(self) -> str:
         return self.render()

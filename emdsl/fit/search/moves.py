@@ -194,7 +194,8 @@ def edges(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
     if is_chain:  # it starts in one state, so each choice of that state is a maximum
         yield from _corners(context, params, rng)
     scales = list(plateaus.scales(program, params, context.typical))
-    inside = reduce(partial(_brought_back, context.typical), scales, params)
+    singles = [scale for scale in scales if not scale.parameter.domain.axes]
+    inside = reduce(partial(_brought_back, context.typical), singles, params)
     for scale in (scales[at] for at in rng.permutation(len(scales))):
         if (back := _brought_back(context.typical, params, scale)) is not params:
             yield back

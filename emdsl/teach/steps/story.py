@@ -37,11 +37,11 @@ from emdsl.teach.steps.starts import ascents, summit_above
 from emdsl.teach.steps.table import Line, Table
 
 # Work is in nanoseconds of a typical machine. A slow model gets fewer frames, fewer slices and a coarser map.
-SLICES_WORK, MAP_WORK = 3e9, 1e9
+SLICES_WORK, MAP_WORK = 1.5e9, 5e8
 LINKED_COST = 3  # times the work that the meter counts, for a pass through a series or crossed groups and back
-FEWEST_FRAMES, MOST_FRAMES, MOST_SLICES = 8, 33, 3  # the frames count iterations
+FEWEST_FRAMES, MOST_FRAMES, MOST_SLICES = 8, 25, 3  # the frames count iterations
 FURTHER_SHARE = 1 / 3  # of the work and the frames of the first start, that a further one has
-COARSEST_MAP, FINEST_MAP = 19, 45  # points to a side
+COARSEST_MAP, FINEST_MAP = 19, 37  # points to a side
 PICTURED_ROWS, FEWEST_PICTURED, PICTURED_CELLS = 1000, 100, 100_000
 MAX_VARIABLES = 4  # that are pictured
 DRAWS = 12_000  # from each iteration's fit, for what has no formula
