@@ -54,6 +54,7 @@ class Uncertainty:
     robust: bool = False
     bootstrap: int = 0
     profile: bool = False
+    has_intervals: bool = True  # draws of the parameters need only their covariance
 
     def __post_init__(self) -> None:
         count = self.bootstrap
@@ -208,9 +209,8 @@ class Fitting:
         kind: ErrorKind = "sandwich" if is_robust else "information"
         if not wanted.bootstrap or not verdict.is_stationary:
             record = uncertainty.with_errors(reported.fitted, errors, kind)
-            return self.inference.with_intervals(
-                replace(reported, fitted=FittedModel(self.compiler, record)), errors, wanted.profile
-            )
+            reported = replace(reported, fitted=FittedModel(self.compiler, record))
+            return self.inference.with_intervals(reported, errors, wanted.profile) if wanted.has_intervals else record
         refits = list(replicates(problem, verdict, self.options.settings, sampling, wanted.bootstrap))
         table = np.array([reported.values(params) for params, _ in refits])
         if len(table) < 2:

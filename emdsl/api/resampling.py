@@ -34,7 +34,7 @@ def plausible_parameters(
     if not len(vcov):
         with suppress(DataError):
             bound = bound or _if_fitted(fitted, bound_as_fitted(fitted, data, chosen))
-        vcov = _refitted(fitted, lambda: bound or _simulated(fitted, data)).vcov
+        vcov = _refitted(fitted, lambda: bound or _simulated(fitted, data), has_intervals=False).vcov
     entries = [(row.param.name, row.entry) for row in all_rows(estimates(fitted))]
     return drawn_parameters(program.parameters, record.params, entries, vcov, rng)
 
@@ -49,19 +49,20 @@ def with_errors(fitted: FittedModel, bound: Bound | None, data: Any) -> FittedMo
 
     if len(fitted.record.vcov):
         return fitted
-    record = _refitted(fitted, fitted_rows)
+    record = _refitted(fitted, fitted_rows, has_intervals=True)
     if abs(record.loglik - fitted.record.loglik) > SAME_MAXIMUM + 3 * (record.integration.get("error") or 0):
         raise FitError("this fit is not at a maximum, so it has no standard errors. Fit again with --se.")
     return replace(fitted, record=replace(record, groups=fitted.record.groups))
 
 
-def _refitted(fitted: FittedModel, rows: Callable[[], Bound]) -> Record:
+def _refitted(fitted: FittedModel, rows: Callable[[], Bound], *, has_intervals: bool) -> Record:
     record = fitted.record
     start = softened(fitted.program(record.data["missing"]), record.params, 1e-3)
     options = checked_options(init=start, restarts=1, reml=bool(record.reml))
     is_robust = record.se_method.get("kind") == "sandwich"  # a large fit is saved without its covariance
+    wanted = Uncertainty(se=True, robust=is_robust, has_intervals=has_intervals)
     try:
-        return Fitting(fitted.compiler, rows(), options).with_errors(Uncertainty(se=True, robust=is_robust))
+        return Fitting(fitted.compiler, rows(), options).with_errors(wanted)
     except Error as error:
         raise FitError(f"the parameters' uncertainty is needed, so fit again with --se. Here {error}") from None
 

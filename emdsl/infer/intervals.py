@@ -11,7 +11,7 @@ from emdsl.fit.engine.coordinates import Function, per_entry
 from emdsl.fit.record import BOUNDARY, Record, SmallSample
 from emdsl.fit.wald import Wald, quantile, range_along, satterthwaite
 from emdsl.infer.information import Errors, Spread
-from emdsl.infer.profile import PLACES, profile_interval
+from emdsl.infer.profile import profile_interval, work_of_profiles
 from emdsl.infer.restricted import DEAR, Restricted
 from emdsl.infer.surface import Surface
 from emdsl.infer.uncertainty import Reported, as_vector, by_name, table_rows
@@ -71,7 +71,7 @@ class Intervals:
         """Returns the record with profile intervals: all that can be had if that `is_asked`, and else those needed."""
         is_other = np.arange(len(surface.moving)) < surface.q
         choices = [(is_other, np.inf)] if is_asked else [(surface.log_errors > error, work) for error, work in WORTH]
-        affordable = (pair for pair in choices if 0 < surface.work_of_places(PLACES * pair[0].sum()) <= pair[1])
+        affordable = (pair for pair in choices if 0 < work_of_profiles(surface, pair[0].sum()) <= pair[1])
         if not (chosen := next(affordable, None)):
             return record
         wanted, budget = chosen
@@ -79,7 +79,7 @@ class Intervals:
         is_profiled, is_failed = np.zeros(ends.shape[1], bool), np.isfinite(ends[0])
         with suppress(np.linalg.LinAlgError):
             alike, is_failed = self._depending_on(surface, wanted, ~is_other), is_profiled.copy()
-            for places in alike if surface.work_of_places(PLACES * len(alike)) <= max(2 * budget, DEAR / 5) else ():
+            for places in alike if work_of_profiles(surface, len(alike)) <= max(2 * budget, DEAR / 5) else ():
                 try:
                     ends[:, places], is_profiled[places] = self._profile(surface, places[0])[:, None], True
                 except np.linalg.LinAlgError:

@@ -12,11 +12,17 @@ from emdsl.numerics.tolerances import NEGLIGIBLE, NOTICEABLE
 
 Z = quantile(np.inf)
 PLACES = 16  # that an interval usually takes
+VALUE_WORK = 5e-5  # seconds, for one value of the function
 MAX_STEPS, LEVEL_STEPS = 30, 3  # the second in a row that lose nothing, and so show a plateau
 CLOSE = 0.03  # standard errors, from which one more step of Newton's method reaches the end
 FAR_DOWN = 100  # a loss of log-likelihood from which a climb would end anywhere, and spoil its metric
 STILL = 1e-3  # a share of its first change, by which a function that has reached its limit goes on
 OFF_ZERO = 0.02  # of a variance's coordinate, at which a gradient shows the way
+
+
+def work_of_profiles(surface: Surface, count: int) -> float:
+    """Returns the seconds that so many intervals take. At each place the function is differenced along every axis."""
+    return surface.work_of_places(PLACES * count) + PLACES * count * surface.q * VALUE_WORK
 
 
 def profile_interval(surface: Surface, function: Function) -> tuple[float, float]:

@@ -198,3 +198,17 @@ def test_a_users_law_is_drawn_by_its_cdf_where_every_row_has_its_own_arguments(c
         observed y ~ Mine(b * t)""")
     t = np.linspace(-30, 30, 3000)
     assert stats.kstest(model.sample({"b": 2}, data={"t": t})["y"] - 2 * t, "logistic").pvalue > 0.01
+
+
+@pytest.mark.parametrize("start", [0.5, 60])  # where the cdf has digits to spare, and where it has none
+def test_a_users_law_is_drawn_beyond_a_bound_that_each_row_has(start):
+    """An exponential time forgets how long it has lasted."""
+    model = emdsl.parse("""
+        distribution Mine(x | r : positive) on positive
+            pdf r * exp(-r * x)
+            cdf 1 - exp(-r * x)
+        param r : positive
+        data entry
+        observed y ~ Truncated(Mine(r), lower=entry)""")
+    entry = start + np.linspace(0, 2, 500)
+    assert stats.kstest(model.sample({"r": 1}, data={"entry": entry})["y"] - entry, "expon").pvalue > 0.01

@@ -10,6 +10,7 @@ from helpers.world import DATA, at, bundled, parsed
 from scipy import stats
 
 import emdsl
+from emdsl.infer.inference import Inference
 from emdsl.predict.completion import completed
 from emdsl.predict.conditioning import in_blocks
 from emdsl.predict.tables import Predicted
@@ -169,3 +170,10 @@ def test_a_censored_value_that_opens_an_autoregression_gets_no_mean_and_no_draw(
     with pytest.warns(UserWarning, match="1 cell of y could not be drawn"):
         first, _, third, *_ = fit.impute(table, 1)["y"]
     assert first == 0 and third < 0
+
+
+def test_imputing_does_not_wait_for_intervals(monkeypatch):
+    monkeypatch.delattr(Inference, "with_intervals")
+    table = {"y": np.r_[np.nan, np.random.default_rng(0).normal(size=20)]}
+    fit = emdsl.parse("param m : real\nparam v : positive\nobserved y ~ Normal(m, var=v)").fit(table)
+    assert np.isfinite(fit.impute(table, 2)["y"]).all()

@@ -104,7 +104,7 @@ class Distribution:
         """
         sets, which = np.unique([*arguments, *kept], axis=1, return_inverse=True)
         has_many = sets.shape[1] >= 200
-        if has_many and not kept[2].any() and (solved := self._solved(rng, arguments)) is not None:
+        if has_many and (solved := self._solved(rng, arguments, kept)) is not None:
             return solved
         order = np.argsort(which, kind="stable")
         places_of = np.split(order, np.flatnonzero(np.diff(which[order])) + 1)
@@ -117,15 +117,17 @@ class Distribution:
         return np.floor(draws) if self.support.whole else draws
 
     @np.errstate(all="ignore")
-    def _solved(self, rng: Rng, arguments: list[np.ndarray]) -> np.ndarray | None:
+    def _solved(self, rng: Rng, arguments: list[np.ndarray], kept: np.ndarray) -> np.ndarray | None:
         """Draws by solving for the cdf's formula, which spares a grid for each draw. None if that does not work."""
         if self.cdf is None or self.support.whole:
             return None
         known = {**self.consts} | {formal.symbol.array: line for formal, line in zip(self.formals, arguments)}
-        cdf, chances = as_function(self.cdf, self.x.symbol.array, known), rng.random(len(arguments[0]))
-        low, high = (evaluate(end, known) + 0 * chances for end in (self.support.low, self.support.high))
-        draws = crossing(cdf, chances, low, high)
-        return draws if (np.abs(cdf(draws) - chances) < 1e-8).all() else None
+        cdf, (lower, upper), share = as_function(self.cdf, self.x.symbol.array, known), kept[:2], np.exp(kept[2])
+        low, high = (evaluate(end, known) + 0 * share for end in (self.support.low, self.support.high))
+        chances = np.where(lower > low, cdf(lower), 0) + share * rng.random(len(share))
+        draws = crossing(cdf, chances, np.maximum(low, lower), np.minimum(high, upper))
+        # Far in a tail the formula has too few digits to tell the draws apart.
+        return draws if (np.abs(cdf(draws) - chances) + 1e-16 < 1e-8 * share).all() else None
 
     def _cumulative(self, sets: np.ndarray, cells: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns the edges of a grid's cells and the probability below each, as [edge, set]."""
