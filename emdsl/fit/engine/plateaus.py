@@ -62,7 +62,7 @@ def scan(
 ) -> dict[int, Point]:
     """Returns the point at each power of ten, going both ways until the objective is `drop` below its best.
 
-    Once such a drop has been seen, a way also ends on a plateau: five points that differ by less than `level`.
+    Once such a drop has been seen, a way also ends on a plateau: three points that differ by less than `level`.
     """
     points = {0: point}
     for direction in (1, -1):
@@ -71,7 +71,7 @@ def scan(
             best = max(other.objective for other in points.values())
             if points[power].objective < min(best - drop, points[power - direction].objective):
                 break
-            last = [points[power - direction * back].objective for back in range(5) if abs(power) >= 4]
+            last = [points[power - direction * back].objective for back in range(3) if abs(power) >= 4]
             has_dropped = any(-np.inf < other.objective < best - drop for other in points.values())
             if has_dropped and last and max(last) - min(last) < level:
                 break
@@ -81,7 +81,7 @@ def scan(
 def best_decade(problem: Problem, point: Point, times: Callable[[float], Params], units: float) -> Point:
     """Returns the point at the best power of ten whose arithmetic is sound. `units` is the sample size."""
     drop = 0.02 * units
-    scanned = scan(problem, point, times, drop, 45, NEGLIGIBLE)
+    scanned = scan(problem, point, times, drop, 45, drop / 100)
     while True:
         best = max(scanned, key=lambda power: scanned[power].objective)
         chosen = _chosen_power(scanned, best, drop)
