@@ -146,6 +146,8 @@ def main() -> None:
     if hard := [trial for trial in trials if cases[trial.case].hard]:
         report("hard", hard)
     report("all", trials)
+    slowest = sorted(trials, key=lambda trial: -trial.seconds)[:5]
+    print("slowest:", ", ".join(f"{trial.case} {trial.number} ({trial.seconds:.1f} s)" for trial in slowest))
 
 
 if __name__ == "__main__":
