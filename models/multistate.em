@@ -1,4 +1,5 @@
-# Well, ill or dead at visits with uneven gaps: a chain in continuous time, whose moves are seen only by their results.
+# Well, ill or dead (states 1, 2 and 3) at visits with uneven gaps: a chain in continuous time.
+# The rate of falling ill is q[1], that of dying while well q[2], of recovering q[3], and of dying while ill q[4].
 param q[4] : positive
 data  gap
 

@@ -133,7 +133,7 @@ def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
         if variable == target:
             rejected, quadratic = other, (a, b, c)
     else:
-        raise NoFormula(f"it is a polynomial equation of degree {degree}")
+        raise NoFormula(_of_degree(degree))
     return Root(
         target=target,
         value=_invert(variable, root),
@@ -146,6 +146,11 @@ def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
         why_rejected=why,
         may_escape=isinstance(variable, sympy.exp) or _has_either_sign(frozen.thaw(leading)),
     )
+
+
+def _of_degree(degree: int) -> str:
+    formula = "whose formula is too long to be useful" if degree < 5 else "and above degree 4 there is none in general"
+    return f"it is a polynomial equation of degree {degree}, {formula}"
 
 
 def _has_either_sign(coefficient: Expr) -> bool:
@@ -164,7 +169,7 @@ def _manageable(rational: Expr, variable: Expr, frozen: _Frozen) -> Expr:
         if len(powers) > 2 and powers[-1] - powers[0] > 2:
             if frozen.unknown in refs(rational):
                 raise NoFormula(_mixture(variable))
-            raise NoFormula(f"it is a polynomial equation of degree {powers[-1] - powers[0]}")
+            raise NoFormula(_of_degree(powers[-1] - powers[0]))
         if not _is_small(rational):
             rational = collected(rational, {T, frozen.unknown}, frozen.stand_in)
     except TooLarge:

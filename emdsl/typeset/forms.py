@@ -11,7 +11,20 @@ from sympy import Add, Expr, Mul, S
 from emdsl.algebra import nodes
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.functions import Log, Log1p, Logistic, Softplus
-from emdsl.algebra.indices import all_indices, arrays, free, holds, refs, rename, replaced, rewrite, rows, total, walk
+from emdsl.algebra.indices import (
+    all_indices,
+    arrays,
+    free,
+    holds,
+    rebuild,
+    refs,
+    rename,
+    replaced,
+    rewrite,
+    rows,
+    total,
+    walk,
+)
 from emdsl.algebra.plates import FIRST, LATER, is_place
 from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered
@@ -188,6 +201,21 @@ def with_log_probabilities(expr: Expr) -> Expr:
     paired = {min(z, -z, key=minus_signs) for z in arguments if -z in arguments}
     logs = {Softplus(-z): -Log(Logistic(z)) for z in paired} | {Softplus(z): -Log(1 - Logistic(z)) for z in paired}
     return replaced(expr, logs)
+
+
+def with_log_ratios(expr: Expr) -> Expr:
+    """Rewrites k (log t - log s) as k log(t/s), whose exponential is the power of a Weibull density."""
+
+    def joined(factor: Expr) -> Expr:
+        for above, below in itertools.permutations(factor.args) if factor.is_Add and len(factor.args) == 2 else ():
+            if isinstance(above, Log) and isinstance(-below, Log):
+                return Log(above.args[0] / (-below).args[0])
+        return factor
+
+    def rule(node: Expr) -> Expr:
+        return rebuild(node, map(joined, node.args)) if isinstance(node, Mul | nodes.Masked) else node
+
+    return rewrite(expr, rule) if expr.has(Log) else expr
 
 
 def as_power(expr: Expr) -> Expr | None:

@@ -52,8 +52,8 @@ class Sums:
             self._add(Definition(scatter, _over_units(moments.weight * left * right, moments)), self.scatters)
 
     def _add(self, definition: Definition, kind: list[Definition]) -> None:
-        ref, value = definition.ref, sifted(self.inner.named(by_row(definition.value)), ["const"])
-        value = self.inner.linear_in_skews(value) if self.for_lesson else value
+        ref, value = definition.ref, by_row(definition.value)
+        value = sifted(self.inner.named(value) if self.for_lesson else value, ["const"])
         for groups in self.model.units[:-1]:
             value = through_rows(value, groups)
         value = self.plain(replaced(over_rows_once(value), self.sizes))

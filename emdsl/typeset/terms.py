@@ -92,7 +92,7 @@ class Expectation:
             self.has_idle_variance = True
         classes = {index for index in term.indices if index.kind == "class"}.union(given, *(p.classes for p in parts))
         mean = forms.sifted(self.inner.named(by_row(rename(mean, dict(term.when)))), ["const"])
-        mean = inlined(self.inner.linear_in_skews(mean), *self.inner.copies)
+        mean = inlined(mean, *self.inner.copies)
         if not is_idle and not _needs_no_line(mean):
             expected = rename(Expect(hidden, *given), dict(term.when))
             self.means[expected], mean = mean, expected

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
-from sympy import Add, Expr, Function, Mul, S, Tuple, fraction, preorder_traversal
+from sympy import Add, Expr, Function, Mul, S, Tuple, fraction, preorder_traversal, sqrt
 
 from emdsl.algebra import nodes
 from emdsl.algebra.calculus import degree, derivative, partial
@@ -19,13 +19,13 @@ from emdsl.algebra.identities import sign
 from emdsl.algebra.indices import arrays, free, holds, rebuild, refs, rename, replaced, rewrite, scalar_and_matrix, walk
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive import updates
-from emdsl.derive.definitions import Definition, Names
+from emdsl.derive.definitions import Definition, Names, inlined
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.updates import Ascent, Formula, Intercept, System, Update
 from emdsl.typeset import forms
 from emdsl.typeset.equations import Equation, equal
 from emdsl.typeset.formulas.arrangement import minus_signs
-from emdsl.typeset.formulas.phrases import Direction, Slope
+from emdsl.typeset.formulas.phrases import Change, Direction, Ratio, Slope, Terms
 from emdsl.typeset.simplest import factorised, letters, simplest, upright
 from emdsl.typeset.sums import Sums
 from emdsl.typeset.terms import Expectation
@@ -34,7 +34,7 @@ MOST_ENTRIES = 64  # of one array that get an equation each
 MANY_EQUATIONS, FIRST_FEW = 8, 3  # of a larger system, only the first few are printed
 SAVING = (20, 1)  # letters, for which an argument gets a name, and for which a probability does
 LONG_SLOPE = 60  # letters, from which the other updates are not written into a slope
-LONG_UPDATE = 30  # letters, from which an update keeps the names of its sums of squares
+LONG_UPDATE = 24  # letters, from which an update keeps the names of its sums of squares
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,13 @@ def may_leave_domain(update: Formula) -> bool:
     is_positive = sign(update.value.replace(nodes.Rows, lambda body, *_: body)) > 0
     is_safe = isinstance(update, Direct) and is_positive and (target.array.low, target.array.high) == (0, math.inf)
     return is_open and isinstance(update, updates.Root | Direct) and not is_safe
+
+
+def why_rejected(update: updates.Root, sums: Sums) -> str:
+    """A parabola that opens downwards and is positive at zero has its lower root below zero."""
+    plain = (inlined(sums.plain(c), *sums.sums).replace(nodes.Rows, lambda body, *_: body) for c in update.coefficients)
+    is_negative = [*map(sign, plain)][::2] == [-1, 1] and update.target.array.low >= 0
+    return "it is negative, and so lies outside the domain" if is_negative else update.why_rejected
 
 
 def _nameable(slope: Expr) -> Iterator[Expr]:
@@ -175,6 +182,10 @@ class Updates:
         indirect = (intercept for formula in update.profiled for intercept in self._within(formula))
         return [*update.profiled, *self._within(update), *indirect]
 
+    def kept_in(self, system: System, *equations: Equation) -> list[Formula]:
+        """Returns those of the formulas whose targets the equations still have by name."""
+        return [f for f in system.profiled if any(holds(equation.sides[1], *f.arrays) for equation in equations)]
+
     def given(self, update: Update) -> tuple[Definition, ...]:
         """Returns the solutions that are put into the update's equations, in the order of the algorithm."""
         profiled = self.profiled(update)
@@ -194,10 +205,24 @@ class Updates:
         return Equation(sides=(update.target, self._solution(update).value), relations="←", axes=axes_of(update))
 
     def briefly(self, update: Formula) -> Equation:
-        """Returns the assignment, with its sums of squares by their names if it is long without those."""
-        full, named = self.assignment(update), self.sums.plain(self.as_told(update).value)
+        """Returns the assignment, with its sums by their names if it is long or repeats itself without those."""
+        full, named = self.assignment(update), self.in_sums(self.as_told(update))
         is_long = letters(full.sides[1]) > LONG_UPDATE and holds(named, *(d.ref.array for d in self.sums.squares))
-        return replace(full, sides=(update.target, named)) if is_long else full
+        repeats = Counter(node for node in preorder_traversal(full.sides[1]) if isinstance(node, nodes.Rows))
+        is_quadratic = isinstance(update, updates.Root) and update.coefficients
+        is_named = is_long or is_quadratic or max(repeats.values(), default=0) > 2
+        return replace(full, sides=(update.target, named)) if is_named else full
+
+    def in_sums(self, update: Formula, side: int = 1) -> Expr:
+        """Returns the value in the statistics. Of a quadratic's roots, the side -1 gives the one that is rejected."""
+        if not (isinstance(update, updates.Root) and update.coefficients):
+            return self.sums.plain(update.rejected if side < 0 and isinstance(update, updates.Root) else update.value)
+        a, b, c = map(self.sums.plain, update.coefficients)
+        if minus_signs(-a) < minus_signs(a):  # so that the denominator has no minus sign
+            a, b, c, side = -a, -b, -c, -side
+        root = -side * sqrt(Terms(b**2, -4 * a * c))
+        terms = (root, -b) if side < 0 and not minus_signs(b)[0] else (-b, root)
+        return Ratio(Terms(*terms), 2 * a)
 
     def reads(self, update: Update) -> list[Array]:
         """Returns the other parameters that the update's new value depends on."""
@@ -243,14 +268,20 @@ class Updates:
         used = {}
 
         def rule(node: Expr) -> Expr:
-            if not isinstance(node, nodes.Expm) or node.matrices[1:] or free(node.body) - {ROW, *node.bound}:
+            if not isinstance(node, nodes.Expm) or free(node.body) - {ROW, *node.bound}:
+                return node
+            if node.matrices[1:] and not isinstance(node.matrices[-1], Direction):
                 return node
             axes = [Index(letter, node.bound[0].size) for letter in "ij"]
             value = nodes.Expm(rename(node.body, dict(zip(node.bound, axes))), *axes, *axes)
             if value not in self.shorthands:
                 self.shorthands[value] = self.names.define("#shorthand", Look("P"), value, axes, is_symmetric=False)
             used[value] = self.shorthands[value]
-            return rename(used[value].ref, dict(zip(axes, node.position)))
+            entry = rename(used[value].ref, dict(zip(axes, node.position)))
+            if not node.matrices[1:]:
+                return entry
+            scalar = scalar_and_matrix(node.body, node.bound)[0]  # the chain rule has put it in front
+            return Change(scalar * node, entry, node.matrices[-1].args[1]) / scalar
 
         return rewrite(expr, rule) if self.q and not self.q.derivation.joint.hidden else expr, tuple(used.values())
 

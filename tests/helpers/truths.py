@@ -16,12 +16,13 @@ from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import free, rebuild, refs, rename, walk
 from emdsl.algebra.nodes import Delta, Groups, Over, Rows
 from emdsl.algebra.plates import FIRST
-from emdsl.algebra.symbols import ROW, Array, Index
+from emdsl.algebra.symbols import ROW, Array, Index, innermost
 from emdsl.derive.truncation import hidden_sums
 from emdsl.teach.lessons.lesson import core_sections
 from emdsl.teach.lessons.numbers.calculator import Calculator, axes_of
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset.formulas import phrases as p
+from helpers.layers import Layers
 from helpers.oracle import Oracle
 from helpers.world import random_params
 
@@ -195,6 +196,8 @@ class Truths:
                 return self.probability(*expr.args)
             case p.Expect():
                 return self.probability(sympy.Mul.make_args(expr.args[0]), [p.Observed()])
+            case p.PosteriorCovariance():
+                return sum(self.covariance(a, b) for a in refs(expr.args[0]) for b in refs(expr.args[1]))
             case p.Tail():
                 return self.tail(*expr.args)
             case p.Product():
@@ -203,6 +206,27 @@ class Truths:
                     return sympy.exp(Rows(logs, *expr.args[2:]))
                 return sympy.exp((Groups if expr.args[2:] else Over)(logs, *expr.args[1:]))
         return rebuild(expr, map(self.resolved, expr.args))
+
+    def covariance(self, *pair):
+        """Nested normal latents have a quadratic log joint, so differences give its curvature exactly."""
+        latents = self.model.latents
+        if any(latent.states for latent in latents):
+            raise TooLarge
+        ends = np.cumsum([self.hidden[latent.name].size for latent in latents])
+        oracle, steps = Layers(self.model, self.world.params, self.world.sizes), np.eye(ends[-1])
+
+        def at(points):
+            cases = np.split(points.reshape(-1, ends[-1]), ends[:-1], 1)
+            return oracle.log_joints(self.rows, dict(zip(latents, cases)))
+
+        both = at(steps + steps[:, None]).reshape(steps.shape)
+        covariance = np.linalg.inv(at(steps) + at(steps)[:, None] - both - at(0 * steps[0]))
+        places = dict(zip((latent.array.name for latent in latents), np.split(np.arange(ends[-1]), ends[:-1])))
+        unit = innermost(free(sympy.Tuple(*pair)))
+        levels = self.calculator.levels | {ROW: np.arange(len(self.rows)) + 1}
+        rows = np.unique(levels[unit], return_index=True)[1]
+        left, right = (places[ref.array.name][levels[ref.indices[-1]][rows].astype(int) - 1] for ref in pair)
+        return self.stored(covariance[left, right], [unit])
 
     def tail(self, body, limit, side):
         """Integrates over 30 standard units from the limit, which need lie no further out than 15."""

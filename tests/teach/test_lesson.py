@@ -170,14 +170,24 @@ def test_a_lesson_claims_only_what_the_derivation_knows():
         ("local_level", "ℓ(θ^old) = −(1/2) ∑_{n>1} (log(2 π S_n) + v_n²/S_n) ("),
         ("stochastic_volatility", "+ φ 1[n < N] (h\u0303_{n+1} − μ − φ (h\u0303_n − μ)) / q"),
         ("stochastic_volatility", "− (1/2) log D − (N/2) log(2 π) − (1/2) ∑_n"),
-        ("crossed_logistic", "(u\u0303_g² + V_g^u + 2 δ_g^u u\u0303_g) / G"),
+        ("crossed_logistic", "(V_g^u + u\u0302_g² − (δ_g^u)²) / G"),
         ("nested_intercepts", "= 1/v_school + ∑_{h∈g} M_h/(v + M_h v_class)"),
-        ("multistate", "[D expm(gap_n Q, ∂Q/∂q_j)]_{state_{n−1},state_n} = 0"),
+        ("nested_intercepts", "= ∑_{h∈g} w\u0304_h/v_class"),
+        ("nested_intercepts", "So, given u_g, its variance"),
+        ("nested_intercepts", "Cov[u_g, w_h | Y] = K_h V⁽²⁾_g"),
+        ("multistate", "∂P_{n,state_{n−1},state_n}/∂q_j = 0"),
+        ("multistate", "upper right block of expm [[gap_n Q, gap_n ∂Q/∂q_j], [0, gap_n Q]]"),
+        ("multistate", "all the q_j together take a Newton step"),
+        ("local_level", "backwards, m_n = f_n if n = N"),
+        ("weibull_mixture", "exp(−(t_n/scale_k)^shape_k)"),
+        ("stochastic_volatility", "Here q is the function of φ in"),
+        ("stochastic_volatility", "degree 3, whose formula is too long to be useful"),
+        ("bayesian_regression", "∂Q/∂τ² = (1/2) ((w\u0302ᵀ w\u0302 + tr(V))/(τ²)²"),
         ("multistate", "ℓ(q) = ∑_{n not first} log P_{n,state_{n−1},state_n} + const (3) where P_n = expm(gap_n Q)"),
         ("multistate", "Q = [[−q₁ − q₂, q₁, q₂], [q₃, −q₃ − q₄, q₄], [0, 0, 0]]"),
         ("stochastic_volatility", "/(φ + (N − 1) (1 − φ) + 1)"),
         ("stochastic_volatility", "│ q ← (R + R⁽²⁾ (1 − φ²))/N"),
-        ("stochastic_volatility", "R = ∑_{n>1} [V_{n−1}^h φ²"),
+        ("stochastic_volatility", "R⁽²⁾ = (h\u0302₁ − μ)² + V₁^h − (δ₁^h)²"),
         ("bayesian_regression", "+ tr(V))/P"),
         ("poisson_signal", "= ∑_n (s_n log λ − λ) + const (6)"),
         ("crossed_intercepts", "m_g^u Λ_g^u + ∑_{n∈g} m_h^w Λ_n^uw = η_g^u"),
@@ -249,7 +259,7 @@ def test_the_students_sheet_defines_the_hidden_values_that_it_asks_about(text, s
         (AFFECTED, ["= ∑_n y_n / (∑_n m_n/(1 − (1 − p^old)^m_n))"], ["exp("]),
         (ZEROS, ["r_n1 ∝ (1 − π) 1[y_n = 0] │", "∑_n (log c_n − log y_n!)"], ["0^y_n"]),
         (FRAILTY, ["E[log u_g] is not log(E[u_g])", "(y_n log λ − λ E[u_g] t_n)"], ["quadratic", "E[log λ"]),
-        (EVERY_MODEL["crossed_logistic"], ["terms in δ², and we drop those"], ["its value at the mean"]),
+        (EVERY_MODEL["crossed_logistic"], ["less terms in δ²"], ["not enough to fill in"]),
         (EVERY_MODEL["local_level"], ["we take its density as 1"], ["The code"]),
         (EVERY_MODEL["normal_hmm"], ["have been worked out."], ["cancelled"]),
     ],
@@ -261,6 +271,25 @@ def test_a_homework_lesson_says_what_is_true_of_its_model(text, said, unsaid):
 
 
 MIXED = "param pi[2] : simplex\nparam mu[2] : real\nlatent z ~ Categorical(pi)\n"
+
+
+POSITIVE = "param pi[2] : simplex\nparam a[2] : positive\nlatent z ~ Categorical(pi)\n"
+
+
+def test_a_factor_that_a_column_of_0_and_1_switches_on_is_a_power():
+    lesson = told(POSITIVE + "data d\nobserved t ~ Censored(Exponential(rate=a[z]), event=d)", brief=True)
+    assert "r_nk ∝ π_k a_k^d_n exp(−a_k t_n)" in lesson
+
+
+def test_cases_in_a_product_are_closed():
+    lesson = parsed(POSITIVE + "observed t ~ Censored(Exponential(rate=a[z]), upper=5)").derive(brief=True)
+    assert re.search(r"\\end\{cases\}\s*\\\w+\)", lesson.render("latex")) and "((" not in str(lesson)
+
+
+def test_the_quadratic_formula_is_written_in_the_statistics():
+    law = "distribution Lindley(x | t : positive) on positive\n    pdf t^2 / (1 + t) * (1 + x) * exp(-t * x)\n"
+    lesson = told(law + POSITIVE + "observed y ~ Lindley(a[z])")
+    assert "│ a_k ← [N_k − T_k + √((T_k − N_k)² + 8 N_k T_k)]/(2 T_k)" in lesson and "it is negative" in lesson
 
 
 def test_a_rows_own_level_is_not_written_as_any_level():

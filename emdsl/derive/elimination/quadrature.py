@@ -88,7 +88,8 @@ class Quadrature(Elimination):
                 hidden,
             )
         where = (
-            "The nodes cover the prior, and all rows share them. Each weight is the width that its node stands for."
+            "The nodes cover the prior, and all rows share them. Each weight is the width that its node stands for, "
+            "as in the trapezoidal rule."
             if nodes.is_shared
             else "The nodes are those of a Gauss–Hermite rule, centred and scaled for each posterior (adaptive "
             "quadrature). Each weight is that rule's weight times the scale, divided by the rule's normal curve at the "

@@ -19,7 +19,7 @@ from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset.blocks import Block, Box, Display, Heading, Paragraph, say, together
 from emdsl.typeset.formulas.symbols import Symbol, every
 
-WORKED = "One iteration with numbers"
+WORKED, TO_THE_END = "One iteration with numbers", "From the start to the maximum, with numbers"
 Sections = dict[str, list[Block]]
 
 
@@ -48,13 +48,14 @@ def lesson(
     writer = Writer(derivation)
     sections = core_sections(writer)
     title = Heading((writer.title,), 1)
-    sections[WORKED] = list(worked(writer, example)) if example else []
+    numbers = list(worked(writer, example)) if example else []
+    sections[TO_THE_END if example and example.newton == "repeated" else WORKED] = numbers
     sections["What the model implies"] = [] if brief else list(implications(writer))
     sections["What can go wrong"] = [] if brief else list(pitfalls(writer))
     proof = f"Why the {writer.objective} cannot fall" + ("" if writer.is_monotone else " under an exact E-step")
     sections[proof] = list(jensen(writer)) if why else []
     if brief:
-        blocks = _brief(sections, box(writer), why)
+        blocks = _brief(sections, box(writer), numbers, why)
     else:
         blocks = []
         for number, name in enumerate((name for name in sections if sections[name]), 1):
@@ -62,12 +63,12 @@ def lesson(
     return [title, *glossed(writer, problem_sheet(blocks, answers) if exercises else without_questions(blocks))]
 
 
-def _brief(sections: Sections, algorithm: Box, why: bool) -> list[Block]:
+def _brief(sections: Sections, algorithm: Box, numbers: list[Block], why: bool) -> list[Block]:
     """Returns the short form. Its box has equation numbers only if a worked example refers to them."""
     *_, proof = sections.values()
-    more = [*sections[WORKED], *(sections["Why EM works"] if why else []), *proof]
+    more = [*numbers, *(sections["Why EM works"] if why else []), *proof]
     plain = (replace(block, number=None) if isinstance(block, Display) else block for block in algorithm.blocks)
-    return [algorithm if sections[WORKED] else Box(tuple(plain)), *more]
+    return [algorithm if numbers else Box(tuple(plain)), *more]
 
 
 def glossed(writer: Writer, blocks: Iterable[Block]) -> Iterator[Block]:

@@ -24,6 +24,7 @@ from emdsl.typeset.formulas.symbols import (
     bracketed,
     broken,
     fenced,
+    is_one_bracket,
     outermost,
 )
 
@@ -44,7 +45,8 @@ def _in_line(math: Math) -> Math:
                 condition = (GAP, Mark(f"if {written(symbol.condition)},"), GAP, Mark("else "))
                 both = (*_in_line(symbol.value), *condition, *_in_line(symbol.otherwise))
                 is_whole_side = at == len(math) - 1 and math[at - 1] in (Operator("="), Operator("∝"))
-                result += both if is_whole_side else fenced(both)
+                is_enclosed = 0 < at < len(math) - 1 and is_one_bracket(math[at - 1 : at + 2])
+                result += both if is_whole_side or is_enclosed else fenced(both)
             case Script() if width(written(symbol.above)) > COLUMNS // 2:
                 result += [Script(symbol.base, symbol.below), Mark("^"), *fenced(_in_line(symbol.above), "()")]
             case Matrix():

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from sympy import Add, Expr, Mul, Pow
+from sympy import Add, Expr, Mul, Pow, exp
 
 from emdsl.algebra import nodes
+from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import arrays, free, refs
 from emdsl.algebra.length import spelling
 from emdsl.algebra.symbols import ROW, Index, Look, Ref, ordered, remembered
@@ -12,6 +13,7 @@ from emdsl.typeset.formulas.symbols import (
     GAP,
     MINUS,
     Big,
+    Branches,
     Fraction,
     Mark,
     Math,
@@ -80,6 +82,8 @@ def _place(factor: Expr) -> float:
         return 1
     if factor.is_number and factor.is_Atom:
         return 0
+    if isinstance(factor, exp) and any(isinstance(part, Log) for part in Mul.make_args(factor.args[0])):
+        return 5.5  # it is written as a power
     kinds = [(nodes.Condition, 1.5), (nodes.Over | nodes.Rows | nodes.Groups, 8), (nodes.Form, 7), (Add | Pow, 5)]
     return next((place for kind, place in kinds if isinstance(factor, kind)), 6)
 
@@ -106,7 +110,7 @@ def side_by_side(parts: list[Math], is_open: bool = False) -> Math:
     parts = [part for part in parts if part]
 
     def guarded(at: int, part: Math) -> Math:
-        reaches_on = any(isinstance(s, Big) or s == Name("log", "upright") for s in outermost(part))
+        reaches_on = any(isinstance(s, Big | Branches) or s == Name("log", "upright") for s in outermost(part))
         takes_the_next = reaches_on and at < len(parts) - 1 and not (is_open and at == 0)
         unclear = is_sum(part) or at > 0 and part[0] == MINUS or takes_the_next
         return fenced(part) if unclear and len(parts) > 1 else part

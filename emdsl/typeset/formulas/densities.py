@@ -10,7 +10,7 @@ from emdsl.algebra import nodes
 from emdsl.algebra.functions import Log, Special
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.length import spelling
-from emdsl.algebra.symbols import ROW
+from emdsl.algebra.symbols import ROW, Ref
 from emdsl.typeset.forms import under_one_mask, under_one_sum
 from emdsl.typeset.formulas.arrangement import is_sum, side_by_side, tight
 from emdsl.typeset.formulas.functions import is_spelt_as_a_log
@@ -62,11 +62,16 @@ def exponential(show: Show, log: Expr) -> Math:
         elif term != 0:
             rest.append(term)
     roots = [(Radical(show(Mul(*((-2 * term).args[0] for term in under_root)))),)] if under_root else []
-    if factors["divisor"] and not factors["plain"] and not roots and factors["power"]:
+    if factors["divisor"] and not factors["plain"] and not roots and _is_flat(factors["power"][:1]):
         factors["plain"].append(factors["power"].pop(0))
     front, products = _quotient(factors["plain"], factors["divisor"] + roots), factors["product"]
     tail = applied(word("exp"), show(Add(*rest))) if rest else ()
     return join([*front, *factors["power"], tail, *map(fenced, products[:-1]), *products[-1:]], GAP) or ONE
+
+
+def _is_flat(powers: list[Math]) -> bool:
+    """Whether there is a power, and it has no fraction that would keep it from standing over a bar."""
+    return any(not any(isinstance(symbol, Fraction) for symbol in power) for power in powers)
 
 
 def _is_late(term: Expr) -> bool:
@@ -79,7 +84,7 @@ def _factor(show: Show, term: Expr) -> tuple[str, Math] | None:
     if isinstance(term, nodes.Over | nodes.Rows) and any(map(_is_log, sympy.preorder_traversal(term))):
         return "product", _product(show, term)
     if isinstance(term, nodes.Masked):
-        return "power", (Branches(exponential(show, term.args[1]), show.test(term.args[0]), ONE),)
+        return "power", _where(show, *term.args)
     if isinstance(term, nodes.Pick):
         options = bracketed([exponential(show, option) for option in term.args[1:]])
         return "power", subscripted(options, show(term.args[0]))
@@ -99,6 +104,20 @@ def _factor(show: Show, term: Expr) -> tuple[str, Math] | None:
     if power.is_Integer:
         return "plain" if power > 0 else "divisor", fenced(base) if is_sum(base) else base
     return "power", raised(tight(base), show(power))
+
+
+def _where(show: Show, test: Expr, log: Expr) -> Math:
+    """Writes a factor that is 1 where the test fails. For a column of 0 and 1 that is a power."""
+    for column, value in (test.args, test.args[::-1]) if isinstance(test, nodes.Delta) else ():
+        if value in (0, 1) and _is_binary(show, column):
+            return raised(tight(exponential(show, log)), show(column if value == 1 else 1 - column))
+    return fenced((Branches(exponential(show, log), show.test(test), ONE),))
+
+
+def _is_binary(show: Show, column: Expr) -> bool:
+    events = [variable.censoring.event for variable in show.model.censored if variable.censoring]
+    events += [variable.entry for variable in show.model.variables if variable.states == (0, 2)]
+    return isinstance(column, Ref) and any(isinstance(event, Ref) and event.array == column.array for event in events)
 
 
 def _product(show: Show, total: Expr) -> Math:

@@ -53,6 +53,12 @@ GLOSSARY: dict[Symbol, tuple[Math, str]] = {
     Name("tr", "upright"): (word("tr"), "the trace"),
     Name("diag", "upright"): (word("diag"), "the matrix with a vector on its diagonal"),
     Name("softmax", "upright"): (word("softmax"), "the exponentials of a vector's entries, over their sum"),
+    Name("Point", "upright"): (word("Point"), "the distribution with only one value: the variable equals its argument"),
+    Name("Markov", "upright"): (
+        word("Markov"),
+        "a chain. Its first argument gives the distribution of the first state, "
+        "and its second that of each later state, given the past",
+    ),
     Operator("∘"): ((Mark("∘"),), "the product entry by entry"),
 }
 

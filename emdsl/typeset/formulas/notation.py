@@ -25,6 +25,7 @@ from emdsl.typeset.forms import (
     unlogged,
     unshadowed,
     with_log_probabilities,
+    with_log_ratios,
     with_number_inside_log,
 )
 from emdsl.typeset.formulas.abridging import Omitted, abridged
@@ -122,7 +123,7 @@ class Notation:
         """Writes an equation with all its sides as vectors or matrices, or else with none."""
         outer = frozenset().union(*map(free, equation.sides))
         sides = [rename(side, self.positions) if ROW in outer else side for side in equation.sides]
-        sides = [unshadowed(with_log_probabilities(side), outer) for side in sides]
+        sides = [unshadowed(with_log_ratios(with_log_probabilities(side)), outer) for side in sides]
         try:
             left, *others = (self(side, *equation.axes) for side in sides)
         except NoMatrix:
@@ -165,7 +166,7 @@ class Notation:
         return related(row, relation, self(place))
 
     def exponential(self, log: Expr) -> Math:
-        return exponential(self, abridged(with_log_probabilities(log)))
+        return exponential(self, abridged(with_log_ratios(with_log_probabilities(log))))
 
     def _list(self, items: Sequence[Expr]) -> Math:
         return bracketed(map(self, items))
@@ -309,8 +310,8 @@ class Notation:
         self.letters.taken.add(matrix.name)
         return (Name(matrix.name, "bold"),)
 
-    def _of_matrices(self, expr: nodes.MatrixFunction) -> Math:
-        """Writes a function of a matrix, which goes by its name if the model gives it one."""
+    def arguments(self, expr: nodes.MatrixFunction) -> list[Math]:
+        """Writes a function's matrix, by its name if the model gives it one, and then any directions."""
         scalar, matrix = scalar_and_matrix(expr.body, expr.bound)
         parts = [self.tensor(part, expr.bound) for part in expr.matrices]
         for named in self.model.derived:
@@ -320,6 +321,10 @@ class Notation:
                 parts[0] = letter if scalar == 1 else side_by_side([self(scalar), letter])
                 if isinstance(direction := expr.matrices[-1], Direction):
                     parts[-1] = (Fraction((Mark("∂"), *letter), (Mark("∂"), *self(direction.args[1]))),)
+        return parts
+
+    def _of_matrices(self, expr: nodes.MatrixFunction) -> Math:
+        parts = self.arguments(expr)
         name = self.letters.glossed(Name(expr.word, "upright"), OF_MATRICES[expr.word])
         about = "the derivative of a function at its first matrix, in the direction of the second"
         signs = [(self.letters.glossed(Name("D", "upright"), about),) for _ in parts[1:]]

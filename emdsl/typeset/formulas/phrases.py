@@ -146,6 +146,13 @@ class Direction(Shape):
     """Direction(value, by): the derivative of a matrix that has a name, and so can be written by that name."""
 
 
+class Change(Shape):
+    """Change(value, entry, by): the derivative of an entry that has a name."""
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        return (Fraction(*((Mark("∂"), *show(part)) for part in self.args[1:])),)
+
+
 def old(expr: Expr) -> Expr:
     """Returns the expression at the parameters that the iteration began with."""
     params = [ref for ref in refs(expr) if ref.array.role == "param"]
@@ -326,6 +333,15 @@ class Covariance(Phrase):
         if row and column or self.args[0] == self.args[1]:
             return (*word("Cov" if row else "Var"), *fenced(show(self.args[0], row), "[]"))
         return (*word("Cov"), *bracketed(map(show, self.args)))
+
+
+class PosteriorCovariance(Phrase):
+    """PosteriorCovariance(left, right), given all that was observed."""
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        parts = [show(part) for part in dict.fromkeys(self.args)]
+        given = related(join(parts, COMMA), "|", show(Observed()))
+        return (*word("Cov" if parts[1:] else "Var"), *fenced(given, "[]"))
 
 
 class Slope(Phrase):

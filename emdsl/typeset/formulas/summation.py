@@ -1,6 +1,8 @@
 """Sums on paper: which indices get a sum sign, what stands under it, and which sums are matrix products."""
 
-from sympy import Expr, Mul, Pow
+from collections.abc import Sequence
+
+from sympy import Add, Expr, Mul, Pow
 
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import free, rename, unnest
@@ -19,7 +21,7 @@ from emdsl.typeset.formulas.arrangement import (
 )
 from emdsl.typeset.formulas.phrases import Axis, Nth, Show
 from emdsl.typeset.formulas.products import NoMatrix, matrix_product, scaled
-from emdsl.typeset.formulas.symbols import COMMA, GAP, IN, Big, Mark, Math, Script, applied, join, related, word
+from emdsl.typeset.formulas.symbols import COMMA, GAP, IN, Big, Mark, Math, Script, applied, every, join, related, word
 
 
 def sum_over_indices(show: Show, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
@@ -27,6 +29,8 @@ def sum_over_indices(show: Show, expr: Expr, row: Axis = None, column: Axis = No
     bound, body = unnest(expr, filter(None, (row, column))) if is_linear(expr) else (expr.bound, expr.body)
     if isinstance(body, Ref) and len(bound) == 1 and body.indices.count(bound[0]) == 2 and not (row or column):
         return _trace(show, body, bound[0])
+    if not (row or column) and (products := _term_by_term(show, body, bound)):
+        return products
     limits = {}
     for index in in_order_of_subscripts(bound, body):
         limits[index], body = guarded_limit(show, show(index), body, index)
@@ -38,6 +42,12 @@ def sum_over_indices(show: Show, expr: Expr, row: Axis = None, column: Axis = No
     except NoMatrix:
         inner, summand = set(), show(body, row, column)
     return _with_signs(summand, *(limit for index, limit in limits.items() if index not in inner))
+
+
+def _term_by_term(show: Show, body: Expr, bound: Sequence[Index]) -> Math:
+    """Writes a sum of several terms as matrix products, if then none needs a sum sign. Otherwise it gives ()."""
+    products = show(Add(*(nodes.Over(term, *bound) for term in body.args))) if body.is_Add else ()
+    return () if any(isinstance(symbol, Big) for symbol in every(products)) else products
 
 
 def _trace(show: Show, diagonal: Ref, index: Index) -> Math:

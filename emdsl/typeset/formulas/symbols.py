@@ -121,7 +121,7 @@ def related(left: Math, relation: str, *rights: Math) -> Math:
 
 def fenced(body: Math, pair: str = "") -> Math:
     """Returns the body in brackets. Unless a pair is given, those around a long body with round ones are square."""
-    is_tall = any(isinstance(symbol, Big | Fraction) for symbol in body)
+    is_tall = any(isinstance(symbol, Big | Fraction | Branches) for symbol in body)
     nested = any(isinstance(fence := fence_of(symbol), Fence) and fence.text == "(" for symbol in body)
     left, right = tuple(pair or ("[]" if nested and len(body) > 12 else "()"))
     return (Fence(left, True, is_tall), *body, Fence(right, False, is_tall))
@@ -132,7 +132,9 @@ def bracketed(items: Iterable[Math], pair: str = "[]") -> Math:
 
 
 def applied(function: Math, *arguments: Math) -> Math:
-    return (*function, *bracketed(arguments, "()"))
+    body = join(arguments, COMMA)
+    is_enclosed = is_one_bracket(body) and getattr(body[0], "text", "") == "("  # as a negative number is
+    return (*function, *(body if is_enclosed else fenced(body, "()")))
 
 
 def keyword(name: str, value: Math) -> Math:

@@ -111,7 +111,7 @@ class Blocks(Gaussian):
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         stack, precision, shift, variance = self.stack, self.precision, self.shift, self.variance
-        means = self.mean_definitions
+        means, outer = self.mean_definitions, [replace(listed(*self.gains), word="and")] * bool(self.gains)
         hidden, stacked = listed(*stack.unknowns), ", stacked into one vector" if stack.unknowns[1:] else ""
         yield remark("Collect the terms of the log joint that contain {}. The other terms do not depend on it:", hidden)
         yield LogPosterior(hidden, self.quadratic, self.scale)
@@ -135,13 +135,14 @@ class Blocks(Gaussian):
             )
         else:
             yield from (READING_OFF, Equation(precision), Equation(shift))
-            yield remark(f"So its {'covariance' if stack.axes else 'variance'} and its mean are")
+            spread = "covariance" if stack.axes else "variance"
+            yield remark(f"So{', given {},' * len(outer)} its {spread} and its mean are", *outer)
             yield from map(Equation, (variance, *means))
         if self.gains:
             yield remark(
-                "That is the mean when {} is zero. The first derivative is linear in the outer latents, "
-                "and so the mean is too. Its slope is",
-                listed(*self.gains),
+                "That is the mean with {} at zero. The first derivative is linear in the outer latents, and so the "
+                f"mean is too. Its {'slopes, in that order, are' if len(self.gains) > 1 else 'slope is'}",
+                *outer,
             )
             yield from map(Equation, self.gains.values())
             means_given = Listed(tuple(Tensor(mean, u.axes) for u, mean in self.means.items()))

@@ -238,7 +238,10 @@ def about_precision(system: System) -> Iterator[Line]:
         yield remark("A row's terms also contain earlier states. Add these parts to their places on the diagonal:")
         yield from map(Equation, earlier)
     if apart := [line for link, line in lines if link.sides[0] != link.sides[1] and line.value != 0]:
-        where = f"where two {'of them' if has_states else 'groups'} share a term. There each shared row or group adds"
+        where = (
+            f"for two {'of them' if has_states else 'groups'} whose latents stand in the same term of the log joint, "
+            "as when a row belongs to both. Their entry is a sum over those terms, each of which adds"
+        )
         if has_states and [*system.sides] == [(0, 0), (0, 1)] and not system.stacks[0].axes:
             where = "between a state and the one before. So it is tridiagonal, and those entries are"
         yield remark(f"Off the diagonal the precision is zero, except {where}")

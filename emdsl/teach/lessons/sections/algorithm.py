@@ -7,9 +7,9 @@ from functools import partial
 
 from sympy import Expr, nsimplify
 
-from emdsl.algebra.indices import array_set, arrays, holds
+from emdsl.algebra.indices import array_set, arrays, free, refs
 from emdsl.algebra.length import length
-from emdsl.algebra.symbols import Array, Ref
+from emdsl.algebra.symbols import ROW, Array, Ref
 from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.elimination.normal.laplace import Laplace
 from emdsl.derive.elimination.operations import Factorise, Kalman, Substitute
@@ -116,6 +116,8 @@ def _solving(writer: Writer, step: Solution) -> Math:
 
 
 def _lead(writer: Writer, update: Hashable, equations: list[Equation]) -> Math:
+    if any(ref.array == update and ROW + 1 in ref.indices for ref in refs(equations[0].sides[1])):
+        return word("backwards, ")
     if not isinstance(update, System):
         return word("where ") if isinstance(update, Definition) else ()
     verb = "take{s} a Newton step towards" if update.on_rows else "solve{s}"
@@ -124,15 +126,17 @@ def _lead(writer: Writer, update: Hashable, equations: list[Equation]) -> Math:
     if isinstance(update, Rotation):
         verb = "turn{s} in pairs of columns, by" if update.weights is None else "become{s} eigenvectors, by"
     unknowns = [writer.show(equation.sides[0].args[1]) for equation in equations]
-    if len(unknowns) == 1:
+    if len(unknowns) == 1 and free(update.entries[0]) <= set(update.batch):
         return (*unknowns[0], *word(f" {verb.format(s='s', its='its')} "))
     unknowns += [DOTS] if writer.updates.unprinted(update) else []
-    return (*bracketed(unknowns, "()"), *word(f" together {verb.format(s='', its='their')} "))
+    subject = bracketed(unknowns, "()") if unknowns[1:] else (*word("all the "), *unknowns[0])
+    return (*subject, *word(f" together {verb.format(s='', its='their')} "))
 
 
 def _proviso(writer: Writer, update: Hashable, equation: Equation) -> Math:
-    if isinstance(update, System) and (given := [f for f in update.profiled if holds(equation.sides[1], *f.arrays)]):
-        return (Mark(","), WIDE_GAP, *word(f"with {writer.cite(*given)} put in"))
+    if isinstance(update, System) and (kept := writer.updates.kept_in(update, equation)):
+        names = writer.names(formula.target.array for formula in kept)
+        return (Mark(","), WIDE_GAP, *word("with "), *names, *word(f" from {writer.cite(*kept)}"))
     if not isinstance(update, Formula) or not may_leave_domain(writer.updates.as_told(update)):
         return ()
     ends = (("at least ", update.target.array.low), ("at most ", update.target.array.high))

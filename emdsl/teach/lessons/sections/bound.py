@@ -91,6 +91,11 @@ def _ascent(writer: Writer) -> Iterator[Block]:
     yield from writer.numbered("ascent", equal(new, *bounds, old, relations="≥≥"))
     alone = " The likelihood alone may fall, where the prior gains more." if writer.has_priors else ""
     ending = f"So the {writer.objective} cannot fall.{alone} It remains to work both steps out for this model."
+    if writer.derivation.nodes:
+        ending = (
+            f"So with exact integrals the {writer.objective} cannot fall.{alone} The E-step below replaces an integral "
+            "by a sum (quadrature), so here that holds only up to the small error of the sum."
+        )
     if not writer.is_monotone:
         ending = (
             "That argument needs the exact posterior, and this model's posterior has no formula. The E-step below "

@@ -51,6 +51,15 @@ WITHOUT_INVERSES = (
     "The smoother of Durbin and Koopman goes backwards. It gathers the slope of the log-likelihood in each predicted "
     "mean, and minus its curvature. Those correct the filtered mean and variance of the state before:",
 )
+INWARDS = (
+    "Now we go back inwards. Each inner mean is linear in the outer latents, so we put in their means. "
+    "These steps solve Henderson's mixed-model equations for the random effects, one level at a time:"
+)
+TOTAL_VARIANCE = (
+    "The inner variances above are given the outer latents. By the law of total variance, the whole posterior variance "
+    "adds the variance of the inner mean, which moves with those latents. That also makes the levels covary, "
+    "and the variance of their sum includes twice each covariance"
+)
 INPUTS = (  # in the order of `Kalman.inputs`
     "The variance of a first state is",
     "The mean of a first state is",
@@ -101,12 +110,7 @@ class _EStep:
             yield ask(question, listed(map(self.show, hidden)), self.show(THETA_OLD))
             for line in step.lesson(is_last=not any(later.summed for later in steps[at + 1 :])):
                 yield from self._line(line)
-        if means := self.posteriors.inner.by_rest.values():
-            yield say(
-                "Now we go back inwards. Each inner mean is linear in the outer latents, so we put in their means. "
-                "These steps solve Henderson's mixed-model equations for the random effects, one level at a time:"
-            )
-            yield from self._defined(*map(self.posteriors.definition, means))
+        yield from self._means()
         if self.e_step.joints:
             yield say("The joint posterior is the product of these posteriors:")
             yield from self._defined(*self.e_step.joints.values())
@@ -115,6 +119,17 @@ class _EStep:
         yield together(*self._evidence())
         value, sign = old(self.posteriors.by_innovations or self.posteriors.total_loglik), writer.likelihood_sign
         yield from writer.numbered(loglik.ref.array, equal(Likelihood(THETA_OLD), value, relations=sign))
+
+    def _means(self) -> Iterator[Block]:
+        inner = self.posteriors.inner
+        if not inner.by_rest:
+            return
+        yield say("The approximate posterior mean is the mode plus that distance:" if self.e_step.laplace else INWARDS)
+        yield from self._defined(*map(self.posteriors.definition, inner.by_rest.values()))
+        if not self.e_step.laplace:
+            yield say(TOTAL_VARIANCE + (":" if inner.variances else "."))
+        for variance, value in inner.variances.items():
+            yield from self.writer.numbered(variance, equal(variance, value))
 
     def _evidence(self) -> Iterator[Paragraph]:
         joint = self.derivation.joint

@@ -25,9 +25,9 @@ OF_A_QUADRATIC = (
     "So it is not enough to fill in the means."
 )
 WITHOUT_SQUARED_SKEW = (
-    "We approximate each mean about the mode, by the rule of the E-step. The exact mean of a quadratic would also have "
-    "terms in {}, and we drop those. They are as small as others that the approximation neglects, and with them the "
-    "gradient would not be that of the approximate log-likelihood."
+    "We approximate each mean about the mode, by the rule of the E-step. For a quadratic that gives the value at the "
+    "mean, plus a term for the variance, less terms in {}. Those are as small as others that the approximation "
+    "neglects, but only with them taken off is the gradient that of the approximate log-likelihood."
 )
 
 
@@ -76,7 +76,9 @@ def _averaged(writer: Writer) -> Iterator[Block]:
         by_class = " A subscript on E gives the class." if any(mean.args[1:] for mean in q.means) else ""
         rule = OF_A_QUADRATIC if writer.is_monotone else WITHOUT_SQUARED_SKEW
         skew = [raised((show.letters.symbol("δ"),), (Number("2"),))] * rule.count("{}")
-        yield say(f"{opening} {rule}{by_class}".strip(), *skew)
+        variances = writer.posteriors.inner.variances
+        nested = f" The variances to use are those of {writer.cite(*variances)}." if variances else ""
+        yield say(f"{opening} {rule}{nested}{by_class}".strip(), *skew)
         for mean, value in q.means.items():
             yield from writer.numbered(mean, equal(mean, value, relations="=" if writer.is_monotone else "≈"))
         opening = ""

@@ -216,6 +216,12 @@ def indicators(writer: Writer, indices: Container[Index | None]) -> Expr:
     return Mul(*before, *(Delta(c.entry, c.value) for c in classes if c.index in indices))
 
 
+def _why_not_em(writer: Writer) -> str:
+    if writer.updates.shorthands and writer.model.is_series:
+        return "The path between two rows is not seen, but the matrix exponential already sums over all paths. So"
+    return "Nothing is hidden, so"
+
+
 def _complete_data(writer: Writer, log_joint: Expr) -> Iterator[Block]:
     derivation = writer.derivation
     # The E-step collects the terms of these, even those without parameters.
@@ -232,8 +238,8 @@ def _complete_data(writer: Writer, log_joint: Expr) -> Iterator[Block]:
         )
         yield from writer.numbered("complete", equal(Complete(THETA), log_joint, value, up_to=THETA))
     else:
-        yield say("Nothing is hidden, so we do not need EM. We use direct maximisation of")
         value, matrices = writer.updates.with_matrices_named(forms.sifted(value, ()))
+        yield say(f"{_why_not_em(writer)} we do not need EM. We use direct maximisation of")
         yield from writer.with_shorthands("complete", [equal(Likelihood(THETA), value, up_to=THETA, where=matrices)])
     opening = "and" if writer.updates.shorthands else "where"
     others = "terms without {}" if all(arrays(t.body, "param") for t in terms) else "the other terms, which have no {}"

@@ -18,11 +18,12 @@ from emdsl.teach.lessons.posteriors import SHORT
 from emdsl.teach.lessons.sections.expectation import goal
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset import forms
-from emdsl.typeset.blocks import Block, Heading, Paragraph, ask, say, together
+from emdsl.typeset.blocks import Block, Display, Heading, Paragraph, ask, say, together
 from emdsl.typeset.equations import defining, equal
-from emdsl.typeset.formulas.phrases import Slope, Terms, old, whole
-from emdsl.typeset.formulas.symbols import COMMA, GAP, ONE, Math, Number, Operator, fenced, join, related
-from emdsl.typeset.updates import Direct, axes_of, may_leave_domain
+from emdsl.typeset.formulas.arrangement import side_by_side
+from emdsl.typeset.formulas.phrases import Change, Slope, Terms, old, whole
+from emdsl.typeset.formulas.symbols import COMMA, GAP, ONE, Math, Matrix, Number, Operator, fenced, join, related, word
+from emdsl.typeset.updates import Direct, axes_of, may_leave_domain, why_rejected
 
 
 def m_step(writer: Writer) -> Iterator[Block]:
@@ -105,7 +106,7 @@ class _MStep:
         else:
             yield from self._stationary(derived, update)
         assignment = self.solved.briefly(derived)
-        short = self.sums.plain(update.value)
+        short = self.solved.in_sums(update)
         is_shown = all(statistic.ref.array in self.writer.numbers for statistic in self.sums.needed_by(short))
         is_shown &= set(arrays(short, "statistic")) != set(arrays(assignment.sides[1], "statistic"))
         sides = (update.target, short, assignment.sides[1]) if is_shown else assignment.sides
@@ -267,16 +268,37 @@ class _MStep:
             )
         yield from self._named(*(equation.sides[1] for equation in equations))
         constrained = [array for array in system.arrays if self.model.param(array.name).domain.condition]
-        put_in = f"With {writer.cite(*self.solved.profiled(system))} put in, the" if equations[0].given else "The"
+        kept = self.solved.kept_in(system, *equations)
+        gone = [formula for formula in self.solved.profiled(system) if formula not in kept]
+        put_in = f"With {writer.cite(*gone)} put in, the" if gone else "The"
         zero = "" if constrained else ", set to zero,"
         yield say(f"{put_in} derivatives{zero} are" if equations[1:] else f"{put_in} derivative{zero} is")
         yield from writer.with_shorthands(system, equations)
         if others := self.solved.unprinted(system):
             yield say("and likewise for {}.", join(map(self.show, others), COMMA))
+        for formula in kept:
+            yield say(
+                f"Here {{}} is the function of {{}} in {writer.cite(formula)}. As that is a maximum, "
+                "its own change adds nothing to the derivative.",
+                self._target(formula),
+                writer.names(system.arrays),
+            )
+        yield from self._by_blocks(equations[0].sides[1])
         conditions = [
             say(self.model.param(array.name).domain.condition, self.writer.names([array])) for array in constrained
         ]
         yield together(*conditions, self._method(system), *self._order(system))
+
+    def _by_blocks(self, slope: Expr) -> Iterator[Block]:
+        """Yields the way to compute the derivative of a matrix exponential."""
+        for change in [node for node in walk(slope) if isinstance(node, Change)][:1]:
+            scalar, derivative = change.plain().as_independent(nodes.Expm, as_Add=False)
+            matrix, direction = self.show.arguments(derivative)
+            direction = side_by_side([self.show(scalar) * (scalar != 1), direction])
+            axes, (_, entry, by) = derivative.bound, change.args
+            name = self.show.tensor(entry.array[(*axes, *entry.indices[2:])], axes)
+            yield say("The derivative of the matrix {} by {} is the upper right block of", name, self.show(by))
+            yield Display((*word("expm"), GAP, Matrix(((matrix, direction), ((Number("0"),), matrix)))))
 
     def _method(self, system: System) -> Paragraph:
         if isinstance(system, updates.Rotation):
@@ -290,7 +312,7 @@ class _MStep:
             )
         if not system.reason:
             return say("These are the normal equations of least squares. They are linear, and are solved together.")
-        cause = f"The derivation finds no formula, because {system.reason}."
+        cause = f"The derivation gives no formula, because {system.reason}."
         if system.on_rows:
             promise = f" That is enough to keep the {self.writer.objective} from falling" * self.writer.is_monotone
             as_em = f"{promise or ' That is a partial M-step'} (generalised EM)." * self.is_em
@@ -316,8 +338,8 @@ class _MStep:
 
     def _caveats(self, update: Formula) -> Iterator[Paragraph]:
         if isinstance(update, updates.Root) and update.rejected is not None:
-            rejected = self.show(self.sums.plain(update.rejected))
-            yield say(f"The other root, {{}}, is rejected: {update.why_rejected}.", rejected)
+            rejected = self.show(self.solved.in_sums(update, -1))
+            yield say(f"The other root, {{}}, is rejected: {why_rejected(update, self.sums)}.", rejected)
         if may_leave_domain(update):
             yield say("If that lies outside the domain of {}, the update stops at its edge.", self._target(update))
 
