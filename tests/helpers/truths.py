@@ -16,7 +16,7 @@ from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import free, rebuild, refs, rename, walk
 from emdsl.algebra.nodes import Delta, Groups, Over, Rows
 from emdsl.algebra.plates import FIRST
-from emdsl.algebra.symbols import ROW, Array, Index, innermost
+from emdsl.algebra.symbols import ROW, Array, Index
 from emdsl.derive.truncation import hidden_sums
 from emdsl.teach.lessons.lesson import core_sections
 from emdsl.teach.lessons.numbers.calculator import Calculator, axes_of
@@ -212,21 +212,20 @@ class Truths:
         latents = self.model.latents
         if any(latent.states for latent in latents):
             raise TooLarge
-        ends = np.cumsum([self.hidden[latent.name].size for latent in latents])
-        oracle, steps = Layers(self.model, self.world.params, self.world.sizes), np.eye(ends[-1])
+        count, places = 0, {}
+        for latent in latents:
+            values = self.hidden[latent.name]
+            places[latent], count = count + np.arange(values.size).reshape(values.shape), count + values.size
+        oracle, steps = Layers(self.model, self.world.params, self.world.sizes), np.eye(count)
 
         def at(points):
-            cases = np.split(points.reshape(-1, ends[-1]), ends[:-1], 1)
-            return oracle.log_joints(self.rows, dict(zip(latents, cases)))
+            return oracle.log_joints(self.rows, {v: points.reshape(-1, count)[:, place] for v, place in places.items()})
 
         both = at(steps + steps[:, None]).reshape(steps.shape)
         covariance = np.linalg.inv(at(steps) + at(steps)[:, None] - both - at(0 * steps[0]))
-        places = dict(zip((latent.array.name for latent in latents), np.split(np.arange(ends[-1]), ends[:-1])))
-        unit = innermost(free(sympy.Tuple(*pair)))
-        levels = self.calculator.levels | {ROW: np.arange(len(self.rows)) + 1}
-        rows = np.unique(levels[unit], return_index=True)[1]
-        left, right = (places[ref.array.name][levels[ref.indices[-1]][rows].astype(int) - 1] for ref in pair)
-        return self.stored(covariance[left, right], [unit])
+        axes = axes_of(*pair)
+        entries = (self.stored(places[self.model.variable(ref.array.name)], ref.indices) for ref in pair)
+        return self.stored(covariance[tuple(self.value(entry, axes).astype(int) for entry in entries)], axes)
 
     def tail(self, body, limit, side):
         """Integrates over 30 standard units from the limit, which need lie no further out than 15."""

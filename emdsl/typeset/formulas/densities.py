@@ -26,6 +26,7 @@ from emdsl.typeset.formulas.symbols import (
     Fraction,
     Math,
     Name,
+    Number,
     Radical,
     applied,
     bracketed,
@@ -70,8 +71,9 @@ def exponential(show: Show, log: Expr) -> Math:
 
 
 def _is_flat(powers: list[Math]) -> bool:
-    """Whether there is a power, and it has no fraction that would keep it from standing over a bar."""
-    return any(not any(isinstance(symbol, Fraction) for symbol in power) for power in powers)
+    """Whether there is a power, and it can stand over a bar. A ratio of two letters in it would make a tower."""
+    bottoms = (symbol.bottom for power in powers for symbol in power if isinstance(symbol, Fraction))
+    return bool(powers) and all(isinstance(bottom[0], Number) for bottom in bottoms)
 
 
 def _is_late(term: Expr) -> bool:
