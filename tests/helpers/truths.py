@@ -22,6 +22,7 @@ from emdsl.teach.lessons.lesson import core_sections
 from emdsl.teach.lessons.numbers.calculator import Calculator, axes_of
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset.formulas import phrases as p
+from helpers.layers import Layers
 from helpers.oracle import Oracle
 from helpers.world import random_params
 
@@ -195,6 +196,8 @@ class Truths:
                 return self.probability(*expr.args)
             case p.Expect():
                 return self.probability(sympy.Mul.make_args(expr.args[0]), [p.Observed()])
+            case p.PosteriorCovariance():
+                return sum(self.covariance(a, b) for a in refs(expr.args[0]) for b in refs(expr.args[1]))
             case p.Tail():
                 return self.tail(*expr.args)
             case p.Product():
@@ -203,6 +206,26 @@ class Truths:
                     return sympy.exp(Rows(logs, *expr.args[2:]))
                 return sympy.exp((Groups if expr.args[2:] else Over)(logs, *expr.args[1:]))
         return rebuild(expr, map(self.resolved, expr.args))
+
+    def covariance(self, *pair):
+        """Nested normal latents have a quadratic log joint, so differences give its curvature exactly."""
+        latents = self.model.latents
+        if any(latent.states for latent in latents):
+            raise TooLarge
+        count, places = 0, {}
+        for latent in latents:
+            values = self.hidden[latent.name]
+            places[latent], count = count + np.arange(values.size).reshape(values.shape), count + values.size
+        oracle, steps = Layers(self.model, self.world.params, self.world.sizes), np.eye(count)
+
+        def at(points):
+            return oracle.log_joints(self.rows, {v: points.reshape(-1, count)[:, place] for v, place in places.items()})
+
+        both = at(steps + steps[:, None]).reshape(steps.shape)
+        covariance = np.linalg.inv(at(steps) + at(steps)[:, None] - both - at(0 * steps[0]))
+        axes = axes_of(*pair)
+        entries = (self.stored(places[self.model.variable(ref.array.name)], ref.indices) for ref in pair)
+        return self.stored(covariance[tuple(self.value(entry, axes).astype(int) for entry in entries)], axes)
 
     def tail(self, body, limit, side):
         """Integrates over 30 standard units from the limit, which need lie no further out than 15."""
