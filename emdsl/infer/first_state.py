@@ -92,9 +92,11 @@ def about_first_states(compiled: Compiled, encoder: Encoder, problem: Problem, p
         return
     gaps_when_wide, is_harmless = {}, False
     with suppress(AllCollapsed, FitError, ModelError):
-        program = link(Compiled(_flattened(model), compiled.missing), encoder.sizes, encoder.levels)
+        flat = _flattened(model)
+        start = {param.name: params[param.name] for param in flat.params}
+        program = link(Compiled(flat, compiled.missing), encoder.sizes, encoder.levels, start)
         widened = Problem(program, InMemory(rows))
-        best = fit(widened, Settings(restarts=3, tol=NEGLIGIBLE)).run.point
+        best = fit(widened, Settings(restarts=1 if program.nonlinear else 3, tol=NEGLIGIBLE)).run.point
         gaps_when_wide = _gaps(compiled, encoder, widened, params | best.params, rows)
         is_harmless = best.objective - widened.at(params).objective < HARMLESS
     for state, gap in gaps_when_wide.items():

@@ -23,3 +23,10 @@ def test_a_variance_of_zero_in_the_pooled_fit_costs_no_parameter():
 
 def test_a_place_that_meets_a_latent_is_sought_where_that_latent_lies():
     assert not recovery.run("optimum_behind_noise", 0).miss
+
+
+@pytest.mark.exhaustive
+def test_starts_agree_where_the_maximum_needs_more_nodes_than_the_pooled_fit():
+    case = every_case()["optimum_behind_noise"]
+    fit = recovery.parsed(case.text).fit(recovery.simulate(case, 0)[1])
+    assert fit.starts["agreed"] >= 4 and not fit.warnings

@@ -14,7 +14,7 @@ from emdsl.fit.engine.problem import Collapse, Problem
 from emdsl.fit.engine.refinement import AIM, ROUGH, refined
 from emdsl.fit.engine.run import Run, Stopping, iterate
 from emdsl.fit.search.context import SearchContext
-from emdsl.fit.search.race import Attempt, Race
+from emdsl.fit.search.race import FEWEST, Attempt, Race
 from emdsl.fit.search.second_look import second_look
 from emdsl.numerics.tolerances import ACCURACY, NEGLIGIBLE, NOTICEABLE
 from emdsl.rows.backend import Params
@@ -174,6 +174,9 @@ class _Fit:
 
     def _search(self) -> None:
         budget = LIGHT_BUDGET if self.is_large and self.program.is_plain else BUDGET
+        if self.settings.accelerate and isinstance(self.program.integration, Quadrature):
+            self.race.run_starts(self.settings.restarts, budget.starts, pause=FEWEST)
+            self._sharpen()
         self.race.run_starts(self.settings.restarts, budget.starts)
         if self.settings.screened and self.race.attempts:  # if every start collapsed, that is likely to as well
             self.race.run_from(self.settings.screened, "a neighbouring fit")
@@ -188,6 +191,20 @@ class _Fit:
             starts = [(heat, self._onward(heat)) for heat in self._contenders()]
             self.race = self.race.continued(context, self._heat(context), starts)
             self.race.run_moves(SECOND_LOOK_WORK)
+
+    def _sharpen(self) -> None:
+        """Races on with more nodes if the starts disagree, and the rule is too rough at their best maximum.
+
+        It was chosen at the pooled fit, where the posteriors may be far simpler.
+        """
+        race, context = self.race, self.context
+        if not race.attempts or race.tried < FEWEST or race.is_unanimous:
+            return
+        finer = refined(context.problem, race.best.run.point, FOR_SEARCH / 3, FIRST_LEVELS).problem
+        if finer is not context.problem:
+            self.problem, context.problem = finer.on(self.problem.data), finer
+            context.pooled = finer.at(context.pooled.params)
+            self.race = race.continued(context, race.stop, [(a, a.run.point.params) for a in race.attempts])
 
     def _onward(self, heat: Attempt) -> Params:
         """Returns the values from which a run on a sample goes on with more rows."""

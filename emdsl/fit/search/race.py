@@ -69,7 +69,7 @@ class Race:
         return {start for other in same for start in other.backers or ([] if other.move else [other.start])}
 
     def continued(self, context: SearchContext, stop: Stopping, starts: list[tuple[Attempt, Params]]) -> "Race":
-        """Returns a race on more rows, in which these attempts begin again from these values."""
+        """Returns a race on more rows or nodes, in which these attempts begin again from these values."""
         race = Race(context, stop, is_wary=self.is_wary)
         race.tried, race.moves, race.collapsed = self.tried, self.moves, self.collapsed
         for attempt, params in starts:
@@ -91,9 +91,12 @@ class Race:
         proposals = list(self._proposed(strategy, context.scout.pooled, START_WORK, rng))
         return [*self._heats(proposals, 1), proposals[0]][0].params | given
 
-    def run_starts(self, restarts: int | None, most_work: float) -> None:
+    def run_starts(self, restarts: int | None, most_work: float, pause: float = math.inf) -> None:
+        """Runs the starts that were asked for, or as many as are needed, but pauses once so many have been tried."""
         began = self.problem.meter.work
         while self.tried < restarts if restarts else self._wants_more(self.problem.meter.work - began, most_work):
+            if self.tried >= pause:
+                return
             self.tried += 1
             self.problem.meter.stage = f"start {self.tried}"
             point = self.problem.at(self.start(self.tried - 1))
