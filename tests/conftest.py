@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from emdsl.api.cli.main import main
 
 os.environ["MPLBACKEND"] = "agg"
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each worker has one core, so more threads would only spin
 
 
 def pytest_configure(config):

@@ -29,6 +29,7 @@ def test_every_model_has_one_table():
 
 
 @pytest.mark.parametrize("name", only(["coins", "zero_inflated_regression"], BUNDLED))
+@pytest.mark.slow
 def test_the_commands_that_an_example_prints_work(cli, name):
     commands = re.findall(r"^  emdsl (.*)", cli("example", name).stdout, re.MULTILINE)
     assert len(commands) == 4 and all(cli(*shlex.split(command)) for command in commands)

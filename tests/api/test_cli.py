@@ -79,6 +79,7 @@ def test_a_failure_leaves_the_old_file(cli):
     ]
 
 
+@pytest.mark.slow
 def test_check_and_models(cli):
     text = cli("check", "student_t", DATA / "faithful.csv").stdout
     assert "D = 2" in text and "mu: closed-form" in text and "nu: numeric, because" in text
@@ -118,6 +119,7 @@ def test_help_loads_no_heavy_library():
         ),
     ],
 )
+@pytest.mark.slow
 def test_the_manual_does_what_it_shows(cli, page):
     """Each `$ emdsl` line is run, and the lines under it must appear in its output. A fence with a title is a file."""
     shutil.copytree(DATA, "tests/tables")

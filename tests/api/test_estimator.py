@@ -35,6 +35,7 @@ def single(model="gaussian_mixture", **keywords):
 
 
 @estimator_checks.parametrize_with_checks([EM()], expected_failed_checks=lambda estimator: UNMET)
+@pytest.mark.slow
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -46,6 +46,7 @@ def pictures(tmp_path):
     manager.shutdown_kernel(now=True)
 
 
+@pytest.mark.slow
 def test_each_cell_shows_one_picture(pictures):
     pictures(SETUP)
     assert {cell: pictures(cell) for cell in CELLS} == dict.fromkeys(CELLS, 1)

@@ -62,6 +62,7 @@ def clearest_world(name):
 
 
 @pytest.mark.parametrize("name", standing(BUNDLED, 3))
+@pytest.mark.slow
 def test_fit_sample_refit_recovers_the_parameters(name, tmp_path):
     world = clearest_world(name)
     fit = world.model.fit(world.data, init=world.params, restarts=1, se=True)
@@ -97,6 +98,7 @@ def test_a_collapsed_fit_never_wins_a_selection():
     assert chosen.best == {"K": 1} and "collapsed" in chosen.to_dict()["fits"][1]["error"]
 
 
+@pytest.mark.slow
 def test_the_bootstrap_test_tells_real_classes_from_none():
     y = np.random.default_rng(0).poisson(np.repeat([2, 12], 100))
     p = bundled("poisson_mixture").select(y, K=[1, 2, 3], lrt=9, restarts=2).table()["lrt_p"]
@@ -151,6 +153,7 @@ TITLES = [
 
 
 @pytest.mark.parametrize("name, title", only(TITLES[::2], TITLES))
+@pytest.mark.slow
 def test_reports_stand_alone_and_have_the_right_picture(name, title, tmp_path):
     world = World(EVERY_MODEL[name], count=120)
     world.model.fit(world.data, init=world.params, restarts=1, max_iter=5).report(tmp_path / "report.html")

@@ -31,6 +31,7 @@ LARGEST_OF_EACH_FORM = {name.rpartition("_")[0]: name for name in BOUNDED}.value
 
 
 @pytest.mark.parametrize("name", only(list(LARGEST_OF_EACH_FORM)[1::2], BOUNDED))
+@pytest.mark.slow
 def test_code_and_lesson_stay_short(name):
     model = emdsl.parse(LARGE[name])
     assert len(model.source()) < MAX_CODE and len(str(model.derive())) < MAX_CODE

@@ -127,6 +127,7 @@ ACROSS_TILES = [*SOME, "moves_by_covariate", "factor_mixture", "latent_class"]
 
 
 @pytest.mark.parametrize("name", only(ACROSS_TILES[::2], ACROSS_TILES))
+@pytest.mark.slow
 def test_groups_and_series_that_run_across_tiles(name):
     World(EVERY_MODEL[name], count=1403, group_size=311, size=5).check_back_ends()
 
@@ -181,6 +182,7 @@ def test_without_llvmlite_a_long_fit_says_once_that_it_exists(monkeypatch, caplo
         model.fit(x, backend="fast")
 
 
+@pytest.mark.slow
 def test_a_small_fit_loads_nothing_of_the_compiler():
     script = f"import emdsl, sys; emdsl.load('coins').fit({str(DATA / 'coins.csv')!r}); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True)

@@ -149,6 +149,7 @@ def test_a_file_keeps_its_mode_and_a_link_its_target(saved, cli):
 
 
 @posix
+@pytest.mark.slow
 def test_standard_output_under_another_name_is_added_to(saved):
     Path("log").write_text("earlier\n")
     shell("predict fit.json data.csv -o /dev/stdout >> log")
@@ -203,6 +204,7 @@ def test_what_the_model_does_not_read_is_not_taken_for_a_number(saved, tmp_path)
     assert saved.predict("in.csv")["ticks"].tolist() == ["1,2", "1,10"]
 
 
+@pytest.mark.slow
 def test_cells_keep_their_types(saved, cli):
     cells = [datetime.datetime(2020, 1, 1), True, "12345", 9.5]
     pd.DataFrame([cells], columns=["day", "flag", "zip", "x"]).to_excel("in.xlsx", index=False)

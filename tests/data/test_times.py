@@ -159,6 +159,7 @@ def test_a_trend_is_carried_through_the_gaps():
     assert fit.loglik == approx(loglik(fit, KEPT, Y[KEPT] - fit.params["b"] * KEPT))
 
 
+@pytest.mark.slow
 def test_a_fit_keeps_its_times_for_every_command(cli):
     Path("m.em").write_text(LEVEL % ("", "", 1))
     pd.DataFrame({"Tag": DAYS[KEPT].strftime("%d.%m.%Y"), "y": Y[KEPT]})[::-1].to_csv("a.csv", index=False)
@@ -299,6 +300,7 @@ def test_a_line_that_looks_back_needs_no_covariate_before_it_begins():
     assert [fit.params["a"], fit.params["b"]] == approx(np.linalg.lstsq(np.c_[Y[:-2], x[2:]], Y[2:])[0])
 
 
+@pytest.mark.slow
 def test_a_transition_needs_no_covariate_in_the_first_row():
     model = emdsl.parse("""param b : real param mu[2] : ordered data x
         latent z ~ Markov([0.5, 0.5], [[logistic(b * x), 1 - logistic(b * x)], [0.3, 0.7]])

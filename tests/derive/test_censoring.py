@@ -68,6 +68,7 @@ def test_tobit_agrees_with_survreg_and_keeps_its_closed_forms():
         ("LogNormal(m, sd=s)", -401.798344, [0.49100773, 0.00698378, 0.12964047, 0.06373516]),
     ],
 )
+@pytest.mark.slow
 def test_quarterly_visits_agree_with_survreg(law, loglik, se):
     low = LUNG["time"] // 90 * 90
     table = LUNG | {"low": np.where(low, low, np.nan), "high": np.where(LUNG["status"] == 2, low + 90, np.nan)}
@@ -315,6 +316,7 @@ def frailty_with_an_exponential(rng):
         frailty_with_an_exponential,
     ],
 )
+@pytest.mark.slow
 def test_a_fit_is_the_maximum_of_its_likelihood_written_out(case):
     text, table, loglik, start = case(np.random.default_rng(3))
     fit = emdsl.parse(text).fit(table, restarts=2)

@@ -66,6 +66,7 @@ def test_a_frontier_in_other_units(scale, offset):
     assert moved.loglik + N * np.log(scale) == pytest.approx(model.fit({"x": X, "y": y}).loglik, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_frontier_without_noise_is_the_linear_programmes():
     y = 1 + X - LOSS
     fit, design = parsed(ZOO["frontier"]).fit({"x": X, "y": y}), np.c_[np.ones(N), X]

@@ -44,6 +44,7 @@ def test_a_level_is_the_same_in_any_units_and_about_any_origin(unit, origin):
     assert fit.loglik + 99 * np.log(unit) == approx(with_flat_coefficients(NILE, 1469.1 * WALK + 15099 * UNIT, ONES))
 
 
+@pytest.mark.slow
 def test_a_trend_and_a_monthly_season(tmp_path):
     """statsmodels' exact diffuse start, which also counts log(2 pi) / 2 for each of the 13 flat values."""
     bundled("seasonal_trend").fit({"y": AIRLINE}, restarts=1).save(tmp_path / "fit.json")
@@ -112,6 +113,7 @@ def test_each_column_has_a_flat_level_of_its_own():
     assert fit.loglik == approx(2 * with_flat_coefficients(NILE, 1469.1 * WALK + 15099 * UNIT, ONES))
 
 
+@pytest.mark.slow
 def test_a_flat_coefficient_beside_a_flat_level():
     dam = 1.0 * (STEPS >= 28)
     fit = beside(LEVEL, "data x\nlatent b once ~ Normal(0, sd=inf)", "b * x").fit({"y": NILE, "x": dam}, restarts=1)
@@ -138,6 +140,7 @@ def test_counts_on_a_flat_level():
     assert fit.loglik == approx(np.log(mass @ stats.poisson.pmf(y[-1], np.exp(grid))), abs=0.01)
 
 
+@pytest.mark.slow
 def test_models_with_more_flat_states_are_compared_on_the_rows_after_those():
     """A trend's first two rows have a likelihood of one. A level's is that of their difference."""
     table = {"y": NILE * 1000}

@@ -45,6 +45,7 @@ def test_it_counts_once(fit):
 
 
 @pytest.mark.parametrize("backend", ["numpy", "fast"])
+@pytest.mark.slow
 def test_the_weights_of_its_rows_do_not_multiply_it(backend):
     weights = 1 + np.arange(len(Y)) % 3
     fit = emdsl.parse(JOINT).fit(TABLE, weights=weights, backend=backend, restarts=2)

@@ -195,12 +195,14 @@ observed y[d in 2] ~ Normal(e, var=s[3])"""
     assert fit.predict(table)["u_sd"] == approx((1 / between + 10 / (within + noise / 2)) ** -0.5)
 
 
+@pytest.mark.slow
 def test_a_weighted_crossed_table_is_bootstrapped_as_its_rows_would_be():
     table = PENICILLIN[:48].assign(times=4)
     fit = bundled("crossed_intercepts").fit(table, columns=AS_PLATES, weights="times", bootstrap=40)
     assert fit.se["v"] == approx(fit.params["v"] * np.sqrt(2 / (4 * 48 - 13)), rel=0.3)  # of a scaled chi-square
 
 
+@pytest.mark.slow
 def test_a_sandwich_over_few_groups_is_warned_of_and_over_one_refused():
     model = bundled("nested_intercepts")
     assert "only 10 groups of school" in model.fit(PASTES, columns=AS_CASKS, robust=True).warnings[0]
@@ -237,6 +239,7 @@ observed diameter ~ StudentT(4, mu + u + w, scale=s)
 """
 
 
+@pytest.mark.slow
 def test_the_mode_is_found_where_the_log_joint_is_not_concave():
     table = PENICILLIN[:60].assign(diameter=PENICILLIN.diameter[:60] + np.sin(np.arange(60)) + 8 * (np.arange(60) == 7))
     fit = parsed(WITH_TAILS).fit(table, restarts=2)

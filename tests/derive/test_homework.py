@@ -58,6 +58,7 @@ def test_a_truncated_normal_gets_its_tail_back():
     assert_step(parsed(ZOO["truncated_normal"]), {"y": RATES}, {"mu": 1, "sigma": 2}, expected)
 
 
+@pytest.mark.slow
 def test_a_default_fit_of_a_truncated_normal_keeps_its_digits_far_from_zero():
     near = parsed(ZOO["truncated_normal"]).fit({"y": RATES})
     far = parsed(ZOO["truncated_normal"].replace("lower=0", "lower=1e8")).fit({"y": 1e8 + RATES})

@@ -250,6 +250,7 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", only(CASES[:6], CASES))
+@pytest.mark.slow
 def test_a_fit_is_the_top_of_a_likelihood_written_by_hand(case):
     text, table, loglik = case(rng := np.random.default_rng(1))
     fit = emdsl.parse(text).fit(table, restarts=1)

@@ -38,5 +38,6 @@ def test_layered_models_otherwise(name):
 
 @examples(40)
 @given(models(), st.booleans(), st.integers(0, 99))
+@pytest.mark.slow
 def test_generated_models(text, gaps, seed):
     check(text, gaps, seed, compare=seed % 3 == 0)

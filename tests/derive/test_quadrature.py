@@ -204,6 +204,7 @@ HERDS = """param a : real param b[P] : real param tau : positive data size data 
 
 
 @pytest.mark.parametrize("backend", ["numpy", "fast"])
+@pytest.mark.slow
 def test_a_logistic_mixed_model_agrees_with_glmer(backend):
     """lme4 1.1: glmer(cbind(incidence, size - incidence) ~ period + (1 | herd), cbpp, binomial, nAGQ = 25)."""
     fit = parsed(HERDS).fit(DATA / "cbpp.csv", se=True, restarts=1, backend=backend)
@@ -264,6 +265,7 @@ def test_too_many_dimensions_in_the_data_are_refused():
         emdsl.parse(text).fit({"y": [1, 2, 0], "x": np.random.default_rng(0).normal(size=(3, 21))})
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_rows_times_nodes():
     rng, peaks = np.random.default_rng(0), []
     for rows in (100_000, 200_000):

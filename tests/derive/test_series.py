@@ -74,6 +74,7 @@ def test_a_very_wide_start_keeps_the_digits_of_a_vector_state(spread):
 
 
 @pytest.mark.parametrize(("steps", "level"), [(100, 1e6), (25, 52_000), (6, 1e9)])
+@pytest.mark.slow
 def test_a_start_far_from_the_data_is_refused_however_the_variances_swell(steps, level):
     with pytest.raises(emdsl.Error, match="deviations from the chain's start.*--set spread=") as refusal:
         emdsl.load("local_level", spread=1000).fit({"y": NILE[:steps] + level})
@@ -82,11 +83,13 @@ def test_a_start_far_from_the_data_is_refused_however_the_variances_swell(steps,
     assert advised.fit({"y": NILE[:steps] + level}).params["r"] == approx(near.params["r"], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_so_is_a_slope_far_from_its_start():
     with pytest.raises(emdsl.Error, match="the first value of slope 30 standard deviations"):
         emdsl.load("local_trend", spread=1000).fit({"y": NILE[:40] + 30_000 * np.arange(40)})
 
 
+@pytest.mark.slow
 def test_hamiltons_model():
     """statsmodels reaches this maximum from a start nearby, and -174.19 from its own."""
     fit = bundled("switching_autoregression").fit({"y": NILE / 100})
@@ -284,6 +287,7 @@ def test_a_state_beside_an_earlier_value_is_forecast():
     )
 
 
+@pytest.mark.slow
 def test_a_chain_that_moves_by_an_outcome_has_a_report_but_no_forecast(tmp_path):
     fit = parsed(LEVEL.replace("previous(level)", "previous(level) / 2 + previous(y) / 2")).fit({"y": NILE}, restarts=1)
     with pytest.raises(emdsl.Error, match="the moves of level need the future of y"):

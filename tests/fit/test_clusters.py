@@ -135,6 +135,7 @@ def chosen():
     return emdsl.select("clusters_*", IRIS, K=[1, 2, 3])
 
 
+@pytest.mark.slow
 def test_a_screened_selection_reaches_mclusts(chosen):
     table = chosen.table()
     for model, k, loglik, count in zip(*(table[key] for key in ("model", "K", "loglik", "n_params"))):
@@ -161,6 +162,7 @@ def test_the_table_has_classes_down_and_models_across(chosen):
     assert [text.get_text() for text in chosen.plot().axes[1].get_legend().get_texts()] == sorted(MCLUST)
 
 
+@pytest.mark.slow
 def test_the_best_fit_keeps_the_table(chosen, tmp_path):
     chosen.fit.save(tmp_path / "best.json")
     emdsl.load_fit(tmp_path / "best.json").report(tmp_path / "report.html")
@@ -169,6 +171,7 @@ def test_the_best_fit_keeps_the_table(chosen, tmp_path):
     assert len(json.loads((tmp_path / "best.json").read_text())["selection"]) == 42
 
 
+@pytest.mark.slow
 def test_a_class_too_small_for_the_sample_is_found():
     rng = np.random.default_rng(1)
     x = np.r_[rng.normal(size=(3000, 2)), rng.normal(6, 1, (3000, 2)), rng.normal([-2, 2], 0.02, (14, 2))]
@@ -176,6 +179,7 @@ def test_a_class_too_small_for_the_sample_is_found():
     assert chosen.best == {"model": "clusters_vii", "K": 3}
 
 
+@pytest.mark.slow
 def test_screening_counts_only_the_parameters_that_the_data_determine():
     traded = emdsl.parse(
         "param shift : real\n" + bundled("clusters_eei")._ir.text.replace("mu[z, d]", "shift + mu[z, d]")
@@ -184,6 +188,7 @@ def test_screening_counts_only_the_parameters_that_the_data_determine():
     assert table["screened"][:3].all() and table["n_params"][:3].tolist() == [count for _, count in MCLUST["eei"][:3]]
 
 
+@pytest.mark.slow
 def test_a_search_that_was_asked_for_is_not_cut_short():
     chosen = emdsl.select("clusters_??i,clusters_eee", FAITHFUL, K=[1, 2, 3], restarts=1)
     assert "screened" not in chosen.table() and "screened" not in str(chosen)

@@ -19,6 +19,7 @@ def maximum(loglik, start):
 
 
 @pytest.mark.parametrize("seed", only([0, 28], [0, 3, 4, 5, 7, 10, 11, 19, 24, 28, 51]))
+@pytest.mark.slow
 def test_a_composed_model_passes_every_check(seed):
     trial = tried(seed)
     assert (trial.faults, trial.refusal) == ([], "") and "likelihood" not in trial.unchecked
@@ -35,11 +36,13 @@ def test_a_composed_model_passes_every_check(seed):
         pytest.param(7043, "units", id="each of two variances has a maximum at zero"),
     ],
 )
+@pytest.mark.slow
 def test_a_rare_combination_passes_its_check(seed, check):
     trial = tried(seed, only=check.__eq__)
     assert (trial.faults, trial.refusal, trial.unchecked) == ([], "", [])
 
 
+@pytest.mark.slow
 def test_series_whose_latents_are_solved_together_are_not_taken_for_an_error_of_rounding():
     composition = compose(7044)
     fit = emdsl.parse(composition.text()).fit(composition.table(), init=composition.truth, restarts=1, max_iter=1)
@@ -141,6 +144,7 @@ def test_a_density_whose_support_moves_is_drawn_from():
 
 
 @pytest.mark.parametrize("wrapper", ["Censored", "Truncated"])
+@pytest.mark.slow
 def test_a_density_whose_support_moves_is_censored_and_truncated(wrapper):
     y = stats.genextreme.rvs(0.2, 1, 1, 150, random_state=0)
     seen, beyond = y[y < 3], (y >= 3).sum()
@@ -167,6 +171,7 @@ def test_a_density_with_a_spike_at_its_threshold_integrates_to_one():
     assert fit.loglik == approx(stats.lognorm.logpdf(y, *stats.lognorm.fit(y)).sum(), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_class_with_a_moving_support_need_not_cover_every_row():
     rng = np.random.default_rng(3)
     y = stats.genextreme.rvs(0.3, 8 * (rng.random(300) < 0.5), 1, random_state=rng)
@@ -223,6 +228,7 @@ NOISES = [
 
 
 @pytest.mark.parametrize(("lines", "noise"), only(NOISES[1::2], NOISES))
+@pytest.mark.slow
 def test_a_step_of_no_length_has_no_noise(lines, noise):
     fit = with_states(lines).fit({"dt": STEPS, "y": READINGS}, restarts=1)
     right = maximum(lambda *logs: kalman(lambda dt: noise(*np.exp(logs[:2]), dt), np.exp(logs[2])), [-1, 0, 0])

@@ -235,6 +235,7 @@ def test_a_point_mass_takes_the_rows_that_lie_on_it():
         ("interval(-PI, PI)", "sin(2 * x + c)", lambda x: np.sin(2 * x + 2.5), 0),
     ],
 )
+@pytest.mark.slow
 def test_knots_and_phases_are_found_wherever_they_lie(domain, formula, curve, centre):
     model = parsed(
         f"param c : {domain}\nparam a : real\nparam b : positive\ndata x\nobserved y ~ Normal(a + b * "

@@ -46,6 +46,7 @@ SOME, MANY = table(70, 3500), table(320, 4800)
 
 
 @pytest.mark.parametrize("is_streamed", [False, True])
+@pytest.mark.slow
 def test_poisson_regression(is_streamed, monkeypatch, tmp_path):
     MANY.to_csv(tmp_path / "many.csv", index=False)
     monkeypatch.setattr(binding, "MAX_CELLS_IN_MEMORY", 1000 if is_streamed else 10**7)
@@ -110,6 +111,7 @@ def test_each_step_of_em_is_that_with_plain_columns(lines):
 
 
 @pytest.mark.parametrize("text", [POISSON, NORMAL])
+@pytest.mark.slow
 def test_memory_is_not_rows_times_levels(text):
     frame = table(300, 60_000)
     fitted(text, SOME)

@@ -74,6 +74,7 @@ def test_a_covariance_that_cannot_be_written_so_far_out_is_refused():
 @pytest.mark.parametrize(
     ("name", "changed"), [("noisy_autoregression", "mu"), ("switching_autoregression", "mu"), ("student_t_1d", "mu")]
 )
+@pytest.mark.slow
 def test_an_outcome_far_from_zero_moves_its_mean_alone(name, changed):
     y = np.convolve(NOISE, [1, 0.75, 0.5, 0.25], "valid") + NOISE[::-1][3:]
     near, far = (emdsl.load(name).fit(y + shift, restarts=1) for shift in (0, 1e9))
@@ -127,6 +128,7 @@ def test_values_far_from_zero_are_not_all_near_their_limit():
     assert not emdsl.parse(text).fit(np.maximum(NOISE, 0) + 1e9).warnings
 
 
+@pytest.mark.slow
 def test_ordered_intercepts_with_slopes_of_their_own_stay_at_the_tables_origin():
     text = """
         param a[2] : ordered

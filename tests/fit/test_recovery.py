@@ -10,17 +10,20 @@ SLICE = [name for name, case in every_case().items() if case.subject != "afterwa
 
 
 @pytest.mark.parametrize("name", only(SLICE[::15], SLICE))
+@pytest.mark.slow
 def test_the_default_fit_reaches_the_fit_from_the_true_values(name):
     trial = recovery.run(name, 0)
     assert trial.is_judged and not trial.miss and not trial.changed
 
 
+@pytest.mark.slow
 def test_a_variance_of_zero_in_the_pooled_fit_costs_no_parameter():
     case = every_case()["two_effects"]
     fit = recovery.parsed(case.text).fit(recovery.simulate(case, 1)[1])
     assert fit.n_params == 5 and "not identified" not in " ".join(fit.warnings)
 
 
+@pytest.mark.slow
 def test_a_place_that_meets_a_latent_is_sought_where_that_latent_lies():
     assert not recovery.run("optimum_behind_noise", 0).miss
 

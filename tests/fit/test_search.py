@@ -64,6 +64,7 @@ def test_a_handful_of_close_rows_does_not_beat_real_classes():
 
 
 @pytest.mark.parametrize("origin, unit", only([(2.45e6, 1), (0, 1e-9)], [(0, 1), (2.45e6, 1), (0, 1e-9)]))
+@pytest.mark.slow
 def test_a_period_is_found_in_any_units(origin, unit):
     t = np.sort(rng().uniform(0, 400, 150))
     y = 3 + 1.5 * np.sin(2 * np.pi * t / 3.71 + 1) + rng(1).normal(size=150)
@@ -87,6 +88,7 @@ def test_the_periodogram_peaks_at_the_frequency():
     assert frequencies[0] == pytest.approx(7, abs=0.02) and shares[0] > 0.6
 
 
+@pytest.mark.slow
 def test_two_lines_of_a_spectrum():
     x = np.linspace(5000, 5400, 400)
 
@@ -197,6 +199,7 @@ def test_a_chain_may_have_states_that_it_cannot_start_in():
     assert chain.fit({"id": np.repeat(range(4), 8), "y": y}).params["p"] == pytest.approx(4 / 12)
 
 
+@pytest.mark.slow
 def test_a_narrow_line_among_broad_ones():
     r = rng(3)
     a, b, s = np.array([[0, 5, 10, 2], [1, 0, -1, 0.3], [0.5, 0.4, 0.9, 0.05]])

@@ -33,6 +33,7 @@ def test_patterns_pairs_and_classes_are_polcas():
     assert np.ravel(table) == pytest.approx([978, 0.9493820754, 224, 0.18929974], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_with_a_covariate_they_are_polcas_and_have_no_p():
     fit = bundled("latent_class_covariates").fit(DATA / "cheating.csv", columns={"w": "w"})
     patterns = fit.diagnose(DATA / "cheating.csv").to_dict()["patterns"]
@@ -112,6 +113,7 @@ def test_residuals_show_a_wrong_law_and_pass_the_right_one():
     )
 
 
+@pytest.mark.slow
 def test_the_command_and_the_report_show_the_same(cli):
     cli("fit", "random_slopes", DATA / "sleepstudy.csv", "-o", "fit.json")
     rows = json.loads(cli("diagnose", "fit.json", DATA / "sleepstudy.csv", "--json", "-o", "d.html").stdout)[

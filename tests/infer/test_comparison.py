@@ -131,6 +131,7 @@ def test_a_few_rows_can_keep_two_models_apart():
     assert small.compare(large, data).p is None and small.compare(largest, data).p is not None
 
 
+@pytest.mark.slow
 def test_an_edge_that_both_share_is_no_obstacle_but_a_chains_start_is():
     text = "param A[2, 2] : simplex\nparam m[2] : real\nparam s[{}] : positive\n{}\n"
     text += "latent z ~ Markov({}, A)\nobserved y ~ Normal(m[z], sd=s[{}])"

@@ -31,6 +31,7 @@ def on_a_grid(y, law, mu, phi, q, first=()):
 
 
 @pytest.mark.parametrize("outcome, per", list(zip(OUTCOMES, ("", " per site"))))
+@pytest.mark.slow
 def test_a_state_through_a_link_has_its_true_maximum(outcome, per, tmp_path):
     model, first = emdsl.parse(STATE.format(per) + f"observed y ~ {outcome}"), (100, 200) if per else ()
     table = {"site": np.arange(300) // 100} if per else {}

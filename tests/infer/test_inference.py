@@ -151,6 +151,7 @@ ABOUT_ZERO = "latent b[2] per subject ~ MvNormal([0, 0], G)\nobserved y ~ Normal
     "seed, spread, origin",
     only([(1, 1, 2000), (3, 0, 0)], [(0, 1, 0), (1, 1, 0), (1, 1, 2000), (9, 1, 2000), (3, 0, 0)]),
 )
+@pytest.mark.slow
 def test_beside_a_singular_covariance_errors_are_those_of_generalised_least_squares(lines, seed, spread, origin):
     r, t = rng(seed), np.arange(5.0)
     y = 1 + 0.5 * t + r.normal(0, spread, (20, 1)) + r.normal(0, 1, (20, 5))

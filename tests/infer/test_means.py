@@ -46,6 +46,7 @@ def test_means_through_a_link_and_terms_of_type_three_are_those_of_emmeans(count
 
 
 @pytest.mark.parametrize("options", [{"reml": True}, {"se": True}])
+@pytest.mark.slow
 def test_an_unbalanced_split_plot_is_that_of_lmertest_and_emmeans(options):
     plots = np.arange(54) // 3
     table = WARP.assign(plot=plots, dose=np.arange(1, 55) % 4, breaks=WARP.breaks + 8 * (plots * 7 % 5))
@@ -292,6 +293,7 @@ def test_a_hypothesis_has_one_answer_however_it_is_written(frailty):
         frailty.test(KIDNEY, "theta / (theta + 2) = 1.5")
 
 
+@pytest.mark.slow
 def test_the_intervals_of_means_do_not_depend_on_which_estimates_are_shown(frailty):
     restricted = emdsl.parse(FRAILTY).fit(KIDNEY, se=True, reml=True)
     plain, wanted = (figures(fit.means(KIDNEY, "sex", above=365), "low", "high") for fit in (frailty, restricted))
@@ -299,6 +301,7 @@ def test_the_intervals_of_means_do_not_depend_on_which_estimates_are_shown(frail
     assert figures(frailty.means(KIDNEY, above="0..500"), "above") == close(np.arange(0, 501, 10))
 
 
+@pytest.mark.slow
 def test_the_profile_of_a_reciprocal_is_followed_past_its_pole():
     """By a likelihood written in R, the frailty's variance lies between 0 and 1.013."""
     ends = emdsl.parse(FRAILTY).fit(KIDNEY, profile=True).to_dict()["intervals"]["theta"]

@@ -139,6 +139,7 @@ def test_a_derived_value_on_an_edge_says_so():
     assert fit.se_notes["gap"] == "on the boundary" and fit.derived_se["twice"] == pytest.approx(8**-0.5, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_bootstrap_of_a_mean_has_its_known_spread(tmp_path):
     y = np.random.default_rng(1).exponential(size=200)
     parsed(MEAN + "\nlet twice = 2 * mu").fit(y, bootstrap=400).save(tmp_path / "fit.json")
@@ -151,6 +152,7 @@ def test_the_bootstrap_of_a_mean_has_its_known_spread(tmp_path):
     assert [fit.table()["low"][0], fit.table()["high"][0]] == fit.intervals["mu"].tolist()
 
 
+@pytest.mark.slow
 def test_the_bootstrap_draws_whole_groups_and_clusters():
     spread = SLEEP.groupby("subject").y.mean().std(ddof=0) / np.sqrt(18)
     assert parsed(BY_SUBJECT).fit(SLEEP[["subject", "y"]], bootstrap=60).se["mu"] == pytest.approx(spread, rel=0.25)
@@ -158,6 +160,7 @@ def test_the_bootstrap_draws_whole_groups_and_clusters():
     assert np.ptp(ends) == pytest.approx(2 * 1.96 * spread, rel=0.25)
 
 
+@pytest.mark.slow
 def test_classes_of_one_size_keep_their_places_in_the_bootstrap():
     rng = np.random.default_rng(0)
     w = rng.normal(size=300)
@@ -180,6 +183,7 @@ def test_an_angle_near_the_end_of_its_turn_has_a_short_interval():
     assert "as degrees would" in model.fit(np.degrees(y)).warnings[0]
 
 
+@pytest.mark.slow
 def test_a_replicate_that_lacks_a_level_is_left_out():
     model = parsed("param a : real\nparam b : real\ndata g\nobserved y ~ Normal(a + b * g, sd=1)")
     fit = model.fit({"g": ["common"] * 59 + ["rare"], "y": np.sin(np.arange(60))}, bootstrap=60)

@@ -45,6 +45,7 @@ def test_the_predictors_of_a_single_class_are_not_counted(per):
 
 
 @pytest.mark.parametrize("codes", only([[1, 4], [2, 3]], [[1, 2], [3, 4], [1, 4], [2, 3]]))
+@pytest.mark.slow
 def test_an_item_has_no_cuts_for_the_levels_that_it_lacks(codes):
     """However its two answers are coded, it is the same item."""
     table = answers(1, [0], *[[-1.3, 0, 1.3]] * 3) + 1
@@ -67,6 +68,7 @@ def test_an_item_that_all_got_right_is_infinite_and_leaves_the_others_alone(ever
 
 
 @pytest.mark.parametrize("is_crossed", [False, True])
+@pytest.mark.slow
 def test_answers_that_are_alike_within_each_person_have_no_finite_variance(is_crossed):
     rng = np.random.default_rng(3)
     table = {"person": (person := rng.integers(15, size=200)), "item": rng.integers(10, size=200), "y": person % 2}
@@ -106,6 +108,7 @@ def test_a_function_of_a_runaway_is_no_constant():
     assert fit.se_notes["at_zero"] == "infinite"
 
 
+@pytest.mark.slow
 def test_a_fit_by_quadrature_is_compared_with_one_by_laplaces_method():
     """With 40 nodes for each person, and Laplace's method for the ten items alone, SciPy finds -1854.165."""
     rng = np.random.default_rng(5)

@@ -162,6 +162,7 @@ observed y ~ Normal(mu[z], sd=s[z])
 
 
 @pytest.mark.parametrize("seed", only([1], range(3)))
+@pytest.mark.slow
 def test_an_order_only_names_the_classes_of_a_mixture(seed):
     rng = np.random.default_rng(seed)
     z = rng.choice(5, 600, p=[0.1, 0.3, 0.15, 0.25, 0.2])
@@ -213,6 +214,7 @@ observed x[D] ~ MvNormal(mu, Sigma)
 """
 
 
+@pytest.mark.slow
 def test_a_correlation_is_pearsons_with_fishers_interval():
     fit, r = emdsl.parse(SCALED).fit({"x": IRIS}, se=True), np.corrcoef(IRIS.T)
     below = np.tril_indices(4, -1)
@@ -252,6 +254,7 @@ def test_each_factors_loadings_add_up_to_a_positive_number(seed):
 
 
 @pytest.mark.parametrize("seed", only([1], [1, 6]))
+@pytest.mark.slow
 def test_two_factors_that_are_one_are_said_to_be_singular(seed):
     x = two_factors(1, seed)
     x[:, [0, 3]] += np.random.default_rng(0).normal(0, 0.4, (400, 1))  # the halves agree more than each does within
@@ -269,6 +272,7 @@ def test_two_factors_that_are_one_are_said_to_be_singular(seed):
 
 
 @pytest.mark.parametrize("seed", only([1, 2], range(4)))
+@pytest.mark.slow
 def test_procrustes_finds_a_rotation_or_a_reflection(seed):
     rng = np.random.default_rng(seed)
     turn, x = stats.special_ortho_group.rvs(3, random_state=rng) * [1, 1, (-1) ** seed], rng.normal(size=(80, 3))
@@ -362,6 +366,7 @@ def test_a_variance_that_vanishes_on_the_way_comes_back(seed):
 
 
 @pytest.mark.parametrize("seed", [0, 7])
+@pytest.mark.slow
 def test_a_covariance_in_a_sum_stays_one_though_the_likelihood_would_rise_outside(seed):
     y, v = trials(seed, [0.7, 0.5])
     best, model = best_of_meta(y, v), emdsl.parse(META)
@@ -386,6 +391,7 @@ def test_a_covariance_in_a_sum_stays_one_though_the_likelihood_would_rise_outsid
     ],
     ids=["VEE", "VEV"],
 )
+@pytest.mark.slow
 def test_a_scale_that_the_likelihood_leaves_free_does_not_drift(lines, loglik):
     head = "param pi[3] : simplex\nparam mu[3, D] : real\nparam v[3] : positive\n"
     model = emdsl.parse(f"{head}{lines}\nlatent z ~ Categorical(pi)\nobserved x[D] ~ MvNormal(mu[z], S[z])")

@@ -110,6 +110,7 @@ def test_a_gap_in_an_autoregression_agrees_with_another_outcome_of_its_row():
     assert stats.kstest(drawn, stats.norm((0.5 + 1 + 4 * 2) / 6, 6**-0.5).cdf).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_many_gaps_within_reach_of_each_other_have_their_joint_law():
     text = "param s : positive\nobserved y per g ~ Normal(0.6 * previous(y) + 0.3 * previous(y, 2), sd=s)"
     y = np.where((np.arange(41) % 2 == 1) & (np.arange(41) > 1), np.nan, 3 * np.sin(np.arange(41.0)))

@@ -26,6 +26,7 @@ ONE_OF_EACH_KIND = [
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", only(ONE_OF_EACH_KIND, MODELS))
+@pytest.mark.slow
 def test_draws_and_forecasts_are_calibrated(name):
     with np.errstate(all="ignore"):
         world = World(MODELS[name], count=60, gaps=True, spread=0.4, group_size=6)
@@ -152,6 +153,7 @@ def test_a_panels_forecast_counts_what_is_unknown_of_each_firm():
         "latent z per g ~ Markov([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]])\nobserved y ~ Laplace(z, scale=s)",
     ],
 )
+@pytest.mark.slow
 def test_paths_leave_no_arrays_for_the_collector(text):
     table = {"g": np.repeat(np.arange(20), 5), "y": np.random.default_rng(0).normal(size=100)}
     fit = at(f"param s : positive\n{text}", table, s=1)

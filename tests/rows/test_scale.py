@@ -25,6 +25,7 @@ def alone():
 
 
 @pytest.mark.parametrize("backend", ["numpy", "fast"])
+@pytest.mark.slow
 def test_threads_change_no_digit(backend):
     rows, model = clusters(700_000), bundled("gaussian_mixture")
     one, *others = (model.fit(rows, restarts=2, threads=threads, backend=backend).to_dict() for threads in (1, 2, 5))
@@ -59,6 +60,7 @@ def test_a_pass_needs_no_more_memory_for_more_rows():
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
+@pytest.mark.slow
 def test_streaming(alone, suffix, tmp_path, monkeypatch):
     getattr(clusters(60_000), f"to_{suffix}")(tmp_path / f"rows.{suffix}")
     monkeypatch.setattr(binding, "MAX_CELLS_IN_MEMORY", 1000)

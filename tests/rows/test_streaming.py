@@ -118,6 +118,7 @@ def refusal(model, data, **options):
     return str(error.value)
 
 
+@pytest.mark.slow
 def test_weighted_groups_with_gaps(spread):
     frame = groups(60, 6).assign(
         k=np.arange(360) % 3, y=lambda table: table.y.mask((table.g == 7) | (table.index % 11 == 0))
@@ -178,6 +179,7 @@ def processes():
         yield cluster
 
 
+@pytest.mark.slow
 def test_on_a_cluster_of_processes(processes, tmp_path):
     """Labels are whole numbers in one partition, floats in the next and text in the last. Or all are words."""
     frame = groups(40, 6)
@@ -193,6 +195,7 @@ def test_on_a_cluster_of_processes(processes, tmp_path):
         assert refusal(line, on_dask(faulty)) == refusal(line, faulty)
 
 
+@pytest.mark.slow
 def test_a_grouped_model_on_a_cluster_gives_the_local_result(processes):
     rng = np.random.default_rng(0)
     subject, t, (intercept, slope) = rng.integers(300, size=2400), rng.normal(size=2400), rng.normal(size=(2, 300))
@@ -204,6 +207,7 @@ def test_a_grouped_model_on_a_cluster_gives_the_local_result(processes):
     assert_alike(fit.params, local.params, 1e-5)
 
 
+@pytest.mark.slow
 def test_on_a_cluster_even_if_a_worker_is_killed(processes, tmp_path):
     rng, model = np.random.default_rng(0), bundled("gaussian_mixture")
     rows = pd.DataFrame(rng.normal(size=(60_000, 3)) + 3 * np.eye(3)[rng.integers(2, size=60_000)], columns=list("abc"))
@@ -266,6 +270,7 @@ def test_the_reserve_holds_whole_groups_and_stretches(place, on_disk, monkeypatc
     assert 0 < len(rows) < 12_000 and (np.diff(rows["x"])[~rows.first[1:]] == 4).all()
 
 
+@pytest.mark.slow
 def test_more_groups_need_no_more_memory(on_disk, monkeypatch):
     monkeypatch.setattr(shuffle, "MAX_BUCKETS", 8)
     monkeypatch.setattr(shuffle, "BUCKET_CELLS", 20_000)
@@ -283,6 +288,7 @@ def test_more_groups_need_no_more_memory(on_disk, monkeypatch):
     assert peak(40_000) < 2 * peak(10_000)  # keeping the labels would take four times as much
 
 
+@pytest.mark.slow
 def test_a_streamed_series_can_be_plotted_but_not_bootstrapped(on_disk):
     path = on_disk(steps())
     fit = series.fit(path, restarts=1, max_iter=2)

@@ -108,6 +108,7 @@ def test_blas_gets_its_threads_back_after_a_failed_fit(three_blas_threads):
 
 
 @pytest.mark.parametrize("names", [["gaussian_mixture"] * 3, ["gaussian_mixture", "t_mixture", "ppca"]])
+@pytest.mark.slow
 def test_concurrent_fits_equal_serial_ones(names):
     # Each text is new, so that the threads also compile the models together.
     models = {name: emdsl.parse(f"{EVERY_MODEL[name]}# among {names}") for name in names}

@@ -71,16 +71,19 @@ def test_every_equation_holds(name):
 @pytest.mark.parametrize(
     "name", ["moves_by_level", "chain_of_mixtures", "paired_comparisons", "labels_with_a_class_for_each_column"]
 )
+@pytest.mark.slow
 def test_every_equation_holds_where_it_is_easy_to_slip(name):
     proofread(world_for(EVERY_MODEL[name]))
 
 
 @pytest.mark.parametrize("name", standing(LAYERED))
+@pytest.mark.slow
 def test_every_equation_holds_in_a_layered_model(name):
     proofread(world_for(LAYERED[name], gaps=len(name) % 2))
 
 
 @pytest.mark.parametrize("name", standing(EVERY_MODEL, 8))
+@pytest.mark.slow
 def test_every_equation_holds_with_missing_cells(name):
     proofread(world_for(EVERY_MODEL[name], gaps=True))
 
@@ -94,6 +97,7 @@ def test_every_equation_holds_in_the_recovery_benchmark(name, request):
 
 @examples(12)
 @given(models(), st.booleans(), st.integers(0, 99))
+@pytest.mark.slow
 def test_every_equation_holds_in_generated_models(text, gaps, seed):
     proofread(world_for(text, gaps=gaps, seed=seed))
 
@@ -128,6 +132,7 @@ def test_the_rerunner_finds_a_wrong_posterior_that_no_later_line_uses(monkeypatc
     assert failure.value.__notes__[0].startswith("log p(w_h |")
 
 
+@pytest.mark.slow
 def test_the_printed_slope_of_a_series_is_zero_at_the_mode():
     reader = Rerunner(world_for(EVERY_MODEL["stochastic_volatility"]))
     reader.read()

@@ -37,6 +37,7 @@ def test_golden(name):
     assert text == path.read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_output_does_not_depend_on_the_hash_seed():
     names, seed = ["abo", "t_mixture", "factor_mixture", "raters", "normal_hmm"], os.environ.get("PYTHONHASHSEED")
     script = f"import emdsl\nfor m in map(emdsl.load, {names}): print(m.derive(), m.source())"
@@ -46,6 +47,7 @@ def test_output_does_not_depend_on_the_hash_seed():
 
 
 @pytest.mark.parametrize("is_all", only([False], [False, True]))
+@pytest.mark.slow
 def test_every_module_passes_ruff(is_all, tmp_path):
     texts = {name: text for name, text in EVERY_MODEL.items() if is_all or name in STANDING}
     for name, text in (texts | {"hostile": HOSTILE}).items():
@@ -110,6 +112,7 @@ def test_names_are_only_names(mean, variance):
 @pytest.mark.parametrize(
     "text", [HOSTILE, *(EVERY_MODEL[name] for name in ("t_mixture", "linkage", "normal_hmm", "priors"))], ids=range(5)
 )
+@pytest.mark.slow
 def test_latex_compiles(text, tmp_path):
     data = World(text, count=40).data if text != HOSTILE else {"a'b\\c": [1.0, 2, 4, 2.5]}
     lesson = parsed(text).derive(why=True, exercises="Markov" in text, data=data)
@@ -318,6 +321,7 @@ def test_brief_is_one_screen(name):
     assert len(str(bundled(name).derive(brief=True)).splitlines()) <= LONGER.get(name, 28)
 
 
+@pytest.mark.slow
 def test_a_problem_sheet_keeps_each_answer_with_its_question():
     options = {"data": DATA / "geyser_waiting.csv", "why": True}
     sheet, lesson = (told(EVERY_MODEL["normal_hmm"], exercises=is_sheet, **options) for is_sheet in (True, False))

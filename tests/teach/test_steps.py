@@ -166,6 +166,7 @@ def test_the_first_bound_is_along_the_whole_m_step(coins):
     assert "y" not in marks(layer(chart, "lower bound"), 0)
 
 
+@pytest.mark.slow
 def test_on_old_faithful_the_bound_is_visible_and_one_start_ends_lower(monkeypatch):
     monkeypatch.setattr(starts, "MOST_STARTS", 3)
     monkeypatch.setattr(story, "MOST_SLICES", 1)
@@ -187,6 +188,7 @@ def test_on_old_faithful_the_bound_is_visible_and_one_start_ends_lower(monkeypat
     assert f"{ends[0] - ends[1]:.2f} below" in page["runs"][1]["ending"]
 
 
+@pytest.mark.slow
 def test_no_promise_is_made_that_does_not_hold(coins):
     def page_of(name):
         world = World(BUNDLED[name].read_text(), count=14, spread=1)
@@ -381,6 +383,7 @@ def test_true_loadings_take_the_sign_of_the_estimate():
     assert list(true_column(page).values()) == [-1, -2, 3]
 
 
+@pytest.mark.slow
 def test_from_chosen_values_to_data_to_estimates(cli, tmp_path):
     truth = {"pi": [0.2, 0.5, 0.3], "mu": [-6, 0, 6], "sigma": [1, 1.5, 0.5]}
     values = [f"{name}={value}" for name, value in truth.items()]
@@ -488,6 +491,7 @@ def browsed(folder, page, actions, width):
 
 @needs_browser
 @pytest.mark.parametrize("width", [1366, 375])
+@pytest.mark.slow
 def test_a_browser_draws_it_and_follows_the_keys(tmp_path, monkeypatch, width):
     monkeypatch.setattr(starts, "MOST_STARTS", 2)
     label, path = "</script><img src=x>$a", tmp_path / "steps.html"
@@ -517,6 +521,7 @@ def test_a_browser_draws_it_and_follows_the_keys(tmp_path, monkeypatch, width):
 
 
 @needs_browser
+@pytest.mark.slow
 def test_a_lesson_stretches_its_brackets_and_scrolls_on_a_phone(cli, tmp_path):
     cli("derive", "gaussian_mixture", "-o", "lesson.html")
     # Without the fallback, no font of this machine can stand in for the page's own.
