@@ -95,7 +95,7 @@ class Logistic(Special):
     is_extended_positive = True
     numerics = Numerics(special.expit, lambda x: 1 / (1 + precision.exp(-x)))
     range = (0, 1)
-    spelling = Spelling("logistic", "the inverse of the log odds")
+    spelling = Spelling("logistic", "the function 1/(1 + exp(−t)), which turns log odds t into a probability")
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return self * Logistic(-self.args[0])

@@ -126,6 +126,11 @@ def test_latex_compiles(text, tmp_path):
     assert done.returncode == 0, done.stdout[-600:]
 
 
+def test_the_logistic_function_and_its_logs_are_spelt_out_in_latex_too():
+    latex = parsed(EVERY_MODEL["crossed_logistic"]).derive().render("latex")
+    assert "1/(1 + exp($-$t))" in latex and "We use that log logistic(t)" in latex and "U+" not in latex
+
+
 def test_two_numbers_in_a_product_do_not_run_together():
     lesson = parsed("param a : real\ndata t\nobserved y ~ Normal(a + 3 * 2^t, sd=1)").derive()
     assert "3·2^t" in lesson.render("text")
@@ -176,7 +181,7 @@ def test_a_lesson_claims_only_what_the_derivation_knows():
         ("crossed_logistic", "(V_g^u + u\u0302_g² − (δ_g^u)²) / G"),
         ("nested_intercepts", "= 1/v_school + ∑_{h∈g} M_h/(v + M_h v_class)"),
         ("nested_intercepts", "= ∑_{h∈g} w\u0304_h/v_class"),
-        ("nested_intercepts", "So, given u_g, its variance"),
+        ("nested_intercepts", "So its variance given u_g, and its mean with u_g at zero"),
         ("nested_intercepts", "Cov[u_g, w_h | Y] = K_h V⁽²⁾_g"),
         ("multistate", "∂P_{n,state_{n−1},state_n}/∂q_j = 0"),
         ("multistate", "upper right block of expm [[gap_n Q, gap_n ∂Q/∂q_j], [0, gap_n Q]]"),

@@ -136,11 +136,14 @@ class Blocks(Gaussian):
         else:
             yield from (READING_OFF, Equation(precision), Equation(shift))
             spread = "covariance" if stack.axes else "variance"
-            yield remark(f"So{', given {},' * len(outer)} its {spread} and its mean are", *outer)
+            if outer:
+                yield remark(f"So its {spread} given {{}}, and its mean with {{}} at zero, are", *outer, *outer)
+            else:
+                yield remark(f"So its {spread} and its mean are")
             yield from map(Equation, (variance, *means))
         if self.gains:
             yield remark(
-                "That is the mean with {} at zero. The first derivative is linear in the outer latents, and so the "
+                "The first derivative is linear in {}, and so the "
                 f"mean is too. Its {'slopes, in that order, are' if len(self.gains) > 1 else 'slope is'}",
                 *outer,
             )

@@ -39,9 +39,10 @@ from emdsl.derive.elimination.normal.effects import Effect
 from emdsl.derive.elimination.normal.gaussian import is_quadratic
 from emdsl.derive.elimination.normal.stacks import Normal, Stack
 from emdsl.derive.elimination.protocol import Expectand
-from emdsl.derive.elimination.remarks import Equation, Line, listed, remark
+from emdsl.derive.elimination.remarks import Equation, Line, Listed, listed, remark
 from emdsl.derive.joint import Continuous, Term
 from emdsl.errors import ModelError
+from emdsl.language.laws import Tensor
 from emdsl.language.model.ir import Model
 from emdsl.language.model.thresholds import is_jump
 
@@ -213,7 +214,8 @@ class Laplace(Crossed):
         yield from (*about_vector(slope, self.system, self.solution), *about_precision(self.system))
         yield remark(FACTORISED, *gives(self.system.factorise))
         if self.expansions:
-            yield remark("So the variance of that sum is")
+            sums = Listed(tuple(Tensor(expansion.effect.value) for expansion in self.expansions))
+            yield remark("So the posterior variance of {} is about", sums)
             yield from map(Equation, self.variances)
         skew = "We now correct the mean for skewness. The vector of third derivatives, times half the variances, is"
         yield from about_vector(skew, self.system, self.skew)
@@ -221,7 +223,7 @@ class Laplace(Crossed):
             "The inverse of the precision times this vector is {}, the distance from the mode to the mean. We "
             "approximate the mean of a term by its value at the mode, plus its slope times that distance, plus half "
             "its curvature times the variance. Then Q has the same gradient as the approximate log-likelihood, so EM "
-            "stops where that is stationary. A fit then measures the error of the approximation, and corrects for it.",
+            "stops where that is stationary.",
             shown(self.skew.solutions),
         )
 

@@ -13,7 +13,7 @@ from emdsl.typeset.blocks import Drawing, Figure, Point
 from emdsl.typeset.formats.tex import typeset_width
 from emdsl.typeset.formats.text import written
 from emdsl.typeset.formulas.notation import Notation
-from emdsl.typeset.formulas.symbols import Mark, Math, join
+from emdsl.typeset.formulas.symbols import Mark, Math, join, subscripted
 
 # In pixels.
 NODE, LETTER = 46, 9  # the least size of a node, and the width of a letter in it
@@ -102,9 +102,12 @@ def _plates(show: Notation, variables: list[Variable], nodes: dict[str, Figure])
     plates = [grouping.plate for grouping in model.groupings]
     count = Rows(1, *plates[-1:] * (not model.is_crossed))
     boxes = [_plate([outermost[v.name] for v in variables if v.unit == ROW], show(count), 2 * MARGIN)]
-    for unit in reversed(plates):  # crossed ones stand apart, since a drawing cannot show three that overlap
-        members = [outermost[v.name] for v in variables if v.unit == unit]
-        boxes.append(_plate(members if model.is_crossed else [boxes[-1], *members], show(unit.size)))
+    for at, unit in reversed(list(enumerate(plates))):
+        members, size = [outermost[v.name] for v in variables if v.unit == unit], show(unit.size)
+        if model.is_crossed:  # they stand apart, since a drawing cannot show three that overlap
+            boxes.append(_plate(members, size))
+        else:  # an inner plate counts the groups in one outer group
+            boxes.append(_plate([boxes[-1], *members], subscripted(size, show(plates[at - 1])) if at else size))
     return [*reversed(boxes), *columns.values()]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sympy import Add, Expr
 
+from emdsl.algebra.functions import Logistic, Softplus
 from emdsl.algebra.indices import arrays, free, refs
 from emdsl.algebra.symbols import Ref
 from emdsl.teach.lessons.sections.bound import Q
@@ -20,6 +21,7 @@ BY_CLASS = (
     "Where an indicator multiplies a function of continuous hidden values, "
     "the mean is that probability times the function's mean given the class."
 )
+LOGS_OF_LOGISTIC = "We use that log logistic(t) = −log(1 + exp(−t)), and log(1 − logistic(t)) = −log(1 + exp(t))."
 OF_A_QUADRATIC = (
     "The mean of a quadratic is its value at the mean, plus a term for the variance. "
     "So it is not enough to fill in the means."
@@ -84,10 +86,15 @@ def _averaged(writer: Writer) -> Iterator[Block]:
         opening = ""
     if q.has_idle_variance:
         opening += " Where no parameter multiplies a posterior variance, that variance only adds to the constant."
+    has_logistic = any(value.body.has(Logistic) for _, value in writer.derivation.model.arguments)
+    if has_logistic and any(mean.has(Softplus) for mean in q.means):
+        opening += f" {LOGS_OF_LOGISTIC}"
     yield together(*[say(opening.strip())] * bool(opening), *_about_functions(writer), say("So"))
-    yield from writer.numbered("Q", equal(Q, q.value, relations="≈" if nodes else "=", up_to=THETA))
+    is_approximate = bool(nodes) or not writer.is_monotone
+    yield from writer.numbered("Q", equal(Q, q.value, relations="≈" if is_approximate else "=", up_to=THETA))
     yield say(
-        "{} enters only through what the E-step worked out. Those are now plain numbers, held fixed while {} moves.",
+        "From here on, Q stands for this approximation. " * is_approximate
+        + "{} enters only through what the E-step worked out. Those are now plain numbers, held fixed while {} moves.",
         show(THETA_OLD),
         show(THETA),
     )

@@ -184,7 +184,7 @@ class _Worked:
         if states and (seen := states.observation) and isinstance(steps, Recursions) and steps.gain and not kalman.axes:
             yield say(
                 f"At the first outcome, {self.writer.cite(steps.update[1].ref.array)} multiplies {{}} by a difference "
-                "that a calculator rounds to 0. There we take the limit of that product, which is {}. The next row has",
+                "that is too small to show. There we take the limit of that product, which is {}. The next row has",
                 self.show(WIDTH),
                 self.show(old(seen.variance / seen.loading**2)),
             )
