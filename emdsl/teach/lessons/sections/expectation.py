@@ -63,6 +63,12 @@ def _about_functions(writer: Writer) -> Iterator[Paragraph]:
         yield say("A function of a hidden value needs its own mean: {} is not {}.", *map(writer.show, (mean, at_mean)))
 
 
+def _rewrites_logistic(writer: Writer) -> bool:
+    """Tells whether the means write the log of the model's logistic function in another form."""
+    has_logistic = any(value.body.has(Logistic) for _, value in writer.derivation.model.arguments)
+    return has_logistic and any(mean.has(Softplus) for mean in writer.q.means)
+
+
 def _averaged(writer: Writer) -> Iterator[Block]:
     show, q = writer.show, writer.q
     yield ask("Find {}, the mean of the complete-data log-likelihood over that posterior.", show(Q))
@@ -86,8 +92,7 @@ def _averaged(writer: Writer) -> Iterator[Block]:
         opening = ""
     if q.has_idle_variance:
         opening += " Where no parameter multiplies a posterior variance, that variance only adds to the constant."
-    has_logistic = any(value.body.has(Logistic) for _, value in writer.derivation.model.arguments)
-    if has_logistic and any(mean.has(Softplus) for mean in q.means):
+    if _rewrites_logistic(writer):
         opening += f" {LOGS_OF_LOGISTIC}"
     yield together(*[say(opening.strip())] * bool(opening), *_about_functions(writer), say("So"))
     is_approximate = bool(nodes) or not writer.is_monotone
