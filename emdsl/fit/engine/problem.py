@@ -19,6 +19,7 @@ from emdsl.rows.backend import NEWTON_STEPS, WORTH_INDEXING, Params
 from emdsl.rows.blocks import LEFT_OPEN, LOGLIK, Arrays, Block, Totals, blocks_of
 from emdsl.rows.datasets import Dataset, IndexedJob, InMemory, Job
 from emdsl.rows.handling import end_to_end
+from emdsl.rows.independence import Unit
 
 # Nanoseconds for each number that a row holds, for any pass, and for a numeric M-step.
 CELL_WORK, PASS_WORK, NEWTON_WORK = 5, 2e5, 6e5
@@ -91,7 +92,8 @@ class Problem:
     @property
     def pass_work(self) -> float:
         program, data = self.program, self.data
-        tables = len(data.rows.starts) if isinstance(data, InMemory) and program.block_rows == 1 else 1
+        is_by_table = program.independence.unit is Unit.TABLE  # the module is then called for each one
+        tables = len(data.rows.starts) if is_by_table and isinstance(data, InMemory) else 1
         return program.integration.cost * (PASS_WORK * tables + CELL_WORK * data.count * program.width)
 
     def on(self, data: Dataset) -> "Problem":

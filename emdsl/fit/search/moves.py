@@ -199,10 +199,10 @@ def edges(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
     for scale in (scales[at] for at in rng.permutation(len(scales))):
         if (back := _brought_back(context.typical, params, scale)) is not params:
             yield back
-        # Two variances can stand in for each other, so the one that has vanished may have to return.
-        starts = [params] if inside is params or back is not params else [params, inside]
-        lowered = highest(context.problem.at(scale.times(start, NEAR_EDGE)) for start in starts)
-        yield _refitted(context, scale, lowered.params)
+        lowered = scale.times(params, NEAR_EDGE)
+        if back is params and inside is not params:  # another variance has vanished, and may have to take its place
+            lowered = highest(map(context.problem.at, (lowered, scale.times(inside, NEAR_EDGE)))).params
+        yield _refitted(context, scale, lowered)
         if scale.parameter.is_numeric:
             yield scale.times(params, 1 / NEAR_EDGE)
     if not is_chain:

@@ -43,6 +43,7 @@ SIGNS |= {"−": "-", "′": "'", "∑": r"\sum", "∏": r"\prod"}
 SPECIAL = (
     {c: f"\\{c}" for c in "#$%&_{}"} | {c: rf"\symbol{{{ord(c)}}}" for c in '\\^~<>|`"[]'} | {"-": "-{}", "*": "{*}"}
 )
+PUNCTUATION = {"–": "--", "—": "---", "−": "$-$", "’": "'"}
 
 
 def escaped(text: str) -> str:
@@ -51,11 +52,7 @@ def escaped(text: str) -> str:
     def character(c: str) -> str:
         if c.isascii() or "À" <= c <= "ÿ" and c.isalpha():
             return SPECIAL.get(c, c)
-        return (
-            f"${COMMANDS[c]}$"
-            if c in COMMANDS
-            else {"–": "--", "—": "---", "−": "$-$", "’": "'"}.get(c, f"(U+{ord(c):04X})")
-        )
+        return f"${COMMANDS[c]}$" if c in COMMANDS else PUNCTUATION.get(c, f"(U+{ord(c):04X})")
 
     return "".join(map(character, printable(unicodedata.normalize("NFC", text))))
 

@@ -95,10 +95,9 @@ def _averaged(writer: Writer) -> Iterator[Block]:
     if _rewrites_logistic(writer):
         opening += f" {LOGS_OF_LOGISTIC}"
     yield together(*[say(opening.strip())] * bool(opening), *_about_functions(writer), say("So"))
-    is_approximate = bool(nodes) or not writer.is_monotone
-    yield from writer.numbered("Q", equal(Q, q.value, relations="≈" if is_approximate else "=", up_to=THETA))
+    yield from writer.numbered("Q", equal(Q, q.value, relations=writer.likelihood_sign, up_to=THETA))
     yield say(
-        "From here on, Q stands for this approximation. " * is_approximate
+        "From here on, Q stands for this approximation. " * (writer.likelihood_sign == "≈")
         + "{} enters only through what the E-step worked out. Those are now plain numbers, held fixed while {} moves.",
         show(THETA_OLD),
         show(THETA),
