@@ -5,19 +5,9 @@ Each function takes its randomness as an argument. Matrices are [i, j, ...], and
 
 import numpy as np
 
-from emdsl.numerics.kalman import (
-    Maps,
-    diagonal_of,
-    flipped,
-    identity,
-    product,
-    recurrence,
-    root_of,
-    scanned,
-    shifted,
-    solved,
-)
+from emdsl.numerics.kalman import shifted
 from emdsl.numerics.sparse import Sparse, as_matrix
+from emdsl.numerics.stepwise import Maps, diagonal_of, flipped, identity, product, recurrence, root_of, scanned, solved
 
 RIDGE = 1e-11  # of a state's usual variance: above the rounding of one that is zero
 

@@ -17,7 +17,7 @@ from emdsl.derive.elimination.operations import PATTERNS
 from emdsl.derive.elimination.remarks import MissingCells
 from emdsl.typeset.equations import Equation, equal
 from emdsl.typeset.forms import through_rows
-from emdsl.typeset.formulas.phrases import Either
+from emdsl.typeset.formulas.shapes import Either
 
 
 def by_row(expr: Expr) -> Expr:

@@ -12,7 +12,7 @@ from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.statistics import Moments
 from emdsl.typeset.forms import as_list, guards_of, over_rows_once, sifted, through_rows
-from emdsl.typeset.formulas.phrases import Nth
+from emdsl.typeset.formulas.shapes import Nth
 from emdsl.typeset.gaps import by_row
 from emdsl.typeset.means import InnerMeans
 

@@ -18,7 +18,8 @@ from emdsl.derive.joint import Term
 from emdsl.language.laws import multiplier_of
 from emdsl.typeset import forms
 from emdsl.typeset.formulas.abridging import LONGEST
-from emdsl.typeset.formulas.phrases import Expect, Terms
+from emdsl.typeset.formulas.phrases import Expect
+from emdsl.typeset.formulas.shapes import Terms
 from emdsl.typeset.gaps import by_row
 from emdsl.typeset.means import InnerMeans
 from emdsl.typeset.simplest import simplest

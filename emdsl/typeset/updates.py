@@ -25,7 +25,8 @@ from emdsl.derive.updates import Ascent, Formula, Intercept, System, Update
 from emdsl.typeset import forms
 from emdsl.typeset.equations import Equation, equal
 from emdsl.typeset.formulas.arrangement import minus_signs
-from emdsl.typeset.formulas.phrases import Change, Direction, Ratio, Slope, Terms
+from emdsl.typeset.formulas.phrases import Slope
+from emdsl.typeset.formulas.shapes import Change, Direction, Ratio, Terms
 from emdsl.typeset.simplest import factorised, letters, simplest, upright
 from emdsl.typeset.sums import Sums
 from emdsl.typeset.terms import Expectation

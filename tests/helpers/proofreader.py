@@ -33,6 +33,7 @@ from emdsl.typeset.blocks import Box, Display
 from emdsl.typeset.formats.text import written
 from emdsl.typeset.forms import exp_of
 from emdsl.typeset.formulas import phrases as p
+from emdsl.typeset.formulas import shapes
 from helpers.layered_truths import LayeredTruths
 from helpers.truths import COARSE, TooLarge, Truths, toy_sides
 from helpers.world import World
@@ -90,7 +91,9 @@ class Proofreader(Truths):
             return same(weights, widths, 2e-2)
         if isinstance(left, Ref) and left.array not in self.values:
             self.calculator.assign(left, self.value(right, left.indices))
-        elif isinstance(right, p.Ratio) and not right.has(p.Probability):  # it had the oracle's value, and gets its own
+        elif isinstance(right, shapes.Ratio) and not right.has(
+            p.Probability
+        ):  # it had the oracle's value, and gets its own
             self.agree(equation.sides, axes_of(left), self.accuracy)
             return self.calculator.assign(left, self.value(right, left.indices))
         if left == p.Likelihood(p.THETA) and any(side.has(p.Density) for side in equation.sides):

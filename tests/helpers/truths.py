@@ -22,6 +22,7 @@ from emdsl.teach.lessons.lesson import core_sections
 from emdsl.teach.lessons.numbers.calculator import Calculator, axes_of
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset.formulas import phrases as p
+from emdsl.typeset.formulas import shapes
 from helpers.layers import Layers
 from helpers.oracle import Oracle
 from helpers.world import random_params
@@ -177,7 +178,7 @@ class Truths:
         """Puts a table of values in place of each part that is no formula."""
         if expr in self.printed and not by_oracle:
             return self.resolved(self.printed[expr])
-        if not any(isinstance(node, p.Phrase) and not isinstance(node, p.Shape) for node in walk(expr)):
+        if not any(isinstance(node, p.Phrase) and not isinstance(node, shapes.Shape) for node in walk(expr)):
             return expr
         if expr == Log(p.Probability.of([p.THETA])):
             return self.stored(self.program.module.log_prior(self.current(), self.program.sizes))
@@ -292,7 +293,7 @@ class Truths:
         name = hiding.get(refs(event)[0].array.name, refs(event)[0].array.name)
         variable, is_start = (
             self.model.variable(name),
-            FIRST in given or expr.has(p.Nth) or any(isinstance(i, p.Nth) for i in refs(event)[0].indices),
+            FIRST in given or expr.has(shapes.Nth) or any(isinstance(i, shapes.Nth) for i in refs(event)[0].indices),
         )
         fixed = [item for item in (event, *given) if isinstance(item, Delta)]
         axes = [axis for axis in axes_of(expr) if not axis.is_unit]
@@ -455,11 +456,11 @@ def toy_sides(expr, theta):
                 return of(node.body).sum()
             case Log():
                 return np.log(of(node.args[0]))
-            case p.Ratio():
+            case shapes.Ratio():
                 return of(node.args[0]) / of(node.args[1])
-            case p.Factors() | sympy.Mul():
+            case shapes.Factors() | sympy.Mul():
                 return math.prod(map(of, node.args))
-            case p.Terms():
+            case shapes.Terms():
                 return sum(map(of, node.args))
         return float(node)
 

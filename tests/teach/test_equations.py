@@ -25,7 +25,7 @@ from emdsl.teach.lessons.sections import likelihood
 from emdsl.typeset import updates
 from emdsl.typeset.blocks import Display
 from emdsl.typeset.formats.text import as_text, written
-from emdsl.typeset.formulas.phrases import Exponential
+from emdsl.typeset.formulas.shapes import Exponential
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # a few rows leave some sums empty
 CASES = every_case()

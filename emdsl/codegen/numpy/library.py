@@ -26,6 +26,7 @@ from emdsl.numerics import (
     real_line,
     rotations,
     sparse,
+    stepwise,
 )
 from emdsl.rows import blocks
 
@@ -58,6 +59,7 @@ RUNTIME = (
     frames,
     quadrature,
     kalman,
+    stepwise,
     sparse,
     laplace,
 )

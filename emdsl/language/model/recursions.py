@@ -25,7 +25,7 @@ from emdsl.language.laws import Law, Markov, Tensor
 from emdsl.language.laws.law import Places, Reader, Rng, Sampler
 from emdsl.language.laws.vectors import TOTAL
 from emdsl.language.model.variables import Variable
-from emdsl.numerics.kalman import congruent, flipped, product, recurrence, root_of
+from emdsl.numerics.stepwise import congruent, flipped, product, recurrence, root_of
 
 CELLS = 2**21  # numbers in hand at a time
 STEP_COST = 5000  # of one compiled step, in multiplications within an array

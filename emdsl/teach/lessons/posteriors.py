@@ -27,7 +27,8 @@ from emdsl.derive.elimination.protocol import Elimination
 from emdsl.derive.elimination.remarks import Distances, MissingCells
 from emdsl.teach.lessons.recursions import Recursions, by_innovations, recursions
 from emdsl.typeset import forms
-from emdsl.typeset.formulas.phrases import LAST, Either, Exponential, Factors, Ratio, Shape, Terms
+from emdsl.typeset.formulas.phrases import LAST
+from emdsl.typeset.formulas.shapes import Either, Exponential, Factors, Ratio, Shape, Terms
 from emdsl.typeset.gaps import Gaps, by_row
 from emdsl.typeset.means import InnerMeans, earlier_copies
 from emdsl.typeset.simplest import simplest

@@ -14,7 +14,8 @@ from emdsl.algebra.symbols import ROW, Array, Look, Ref
 from emdsl.derive.definitions import Definition, Names, inlined
 from emdsl.derive.elimination.normal.states import Observation
 from emdsl.derive.elimination.operations import Kalman
-from emdsl.typeset.formulas.phrases import LAST, Either, Terms
+from emdsl.typeset.formulas.phrases import LAST
+from emdsl.typeset.formulas.shapes import Either, Terms
 
 WIDTH = Array("#width", "const", 0, look=Look("κ"))[()]  # the variance of which a flat distribution is the limit
 

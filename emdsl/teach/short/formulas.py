@@ -19,7 +19,7 @@ from emdsl.teach.short.arrays import Axes, Value, common_axes, contracted, entry
 from emdsl.teach.short.scope import NotShort, Scope
 from emdsl.typeset.forms import as_power, under_one_mask
 from emdsl.typeset.formulas.arrangement import divides, place_in_product, reading_order
-from emdsl.typeset.formulas.phrases import Nth
+from emdsl.typeset.formulas.shapes import Nth
 
 FUNCTIONS: dict[type, str] = {
     **{function: f"np.{function.__name__}({{}})" for function in (sympy.exp, sympy.log, sympy.sin, sympy.cos)},

@@ -20,7 +20,7 @@ from emdsl.teach.short.formulas import Translator
 from emdsl.teach.short.scope import NotShort, Scope
 from emdsl.typeset.forms import running_indices
 from emdsl.typeset.formulas.notation import without_table
-from emdsl.typeset.formulas.phrases import Exponential, Nth
+from emdsl.typeset.formulas.shapes import Exponential, Nth
 from emdsl.typeset.updates import may_leave_domain
 
 

@@ -25,7 +25,7 @@ from emdsl.teach.steps.frames import Json
 from emdsl.typeset.blocks import Block, Display, Paragraph
 from emdsl.typeset.formats.page import fragment
 from emdsl.typeset.forms import running_indices
-from emdsl.typeset.formulas.phrases import Nth
+from emdsl.typeset.formulas.shapes import Nth
 from emdsl.typeset.gaps import by_row
 
 WIDTH = 48  # letters in a line of a formula

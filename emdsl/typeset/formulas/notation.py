@@ -39,8 +39,9 @@ from emdsl.typeset.formulas.arrangement import (
 from emdsl.typeset.formulas.densities import exponential
 from emdsl.typeset.formulas.functions import condition, function, logarithm, normaliser_of, under_the_log
 from emdsl.typeset.formulas.letters import Letters, tagged
-from emdsl.typeset.formulas.phrases import LAST, Axis, Direction, Dot, Expect, Nth, Phrase
+from emdsl.typeset.formulas.phrases import LAST, Axis, Dot, Expect, Phrase
 from emdsl.typeset.formulas.products import IDENTITY, NoMatrix, matrix_product, numeral, scaled
+from emdsl.typeset.formulas.shapes import Direction, Nth
 from emdsl.typeset.formulas.summation import sum_over_groups, sum_over_indices, sum_over_rows
 from emdsl.typeset.formulas.symbols import (
     COMMA,

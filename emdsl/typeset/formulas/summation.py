@@ -19,8 +19,9 @@ from emdsl.typeset.formulas.arrangement import (
     place_in_product,
     side_by_side,
 )
-from emdsl.typeset.formulas.phrases import Axis, Nth, Show
+from emdsl.typeset.formulas.phrases import Axis, Show
 from emdsl.typeset.formulas.products import NoMatrix, matrix_product, scaled
+from emdsl.typeset.formulas.shapes import Nth
 from emdsl.typeset.formulas.symbols import COMMA, GAP, IN, Big, Mark, Math, Script, applied, every, join, related, word
 
 

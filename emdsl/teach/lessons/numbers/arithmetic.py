@@ -16,7 +16,8 @@ from emdsl.teach.lessons.numbers.figures import SMALL, Figures, array_of, figure
 from emdsl.typeset.blocks import Display
 from emdsl.typeset.forms import running_indices
 from emdsl.typeset.formulas.notation import BLOCKS, Notation
-from emdsl.typeset.formulas.phrases import Axis, Either, Exponential, Nth, Terms
+from emdsl.typeset.formulas.phrases import Axis
+from emdsl.typeset.formulas.shapes import Either, Exponential, Nth, Terms
 from emdsl.typeset.formulas.symbols import GAP, TIMES, Mark, Math, Symbol, fenced, related, word
 
 MAX_NUMBERS = 48  # in a line that is spelt out

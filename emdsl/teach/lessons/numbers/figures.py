@@ -17,7 +17,8 @@ from emdsl.typeset.blocks import Block, Display, Table, say
 from emdsl.typeset.formats.text import written
 from emdsl.typeset.forms import running_indices
 from emdsl.typeset.formulas.notation import Notation
-from emdsl.typeset.formulas.phrases import Nth, whole
+from emdsl.typeset.formulas.phrases import whole
+from emdsl.typeset.formulas.shapes import Nth
 from emdsl.typeset.formulas.symbols import (
     DOTS,
     MINUS,

@@ -11,7 +11,7 @@ from emdsl.algebra.nodes import LogSumExp, Over
 from emdsl.algebra.symbols import Ref
 from emdsl.derive.definitions import Definition
 from emdsl.teach.lessons.posteriors import Bayes, Messages, Posteriors
-from emdsl.typeset.formulas.phrases import Exponential, Factors, Ratio
+from emdsl.typeset.formulas.shapes import Exponential, Factors, Ratio
 
 
 def log_of(ref: Ref) -> Ref:

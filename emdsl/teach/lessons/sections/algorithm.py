@@ -20,7 +20,7 @@ from emdsl.teach.lessons.sections.expectation import goal
 from emdsl.teach.lessons.writer import Writer, listed
 from emdsl.typeset.blocks import Block, Box, Display, ask, say
 from emdsl.typeset.equations import Equation, equal, shorthand
-from emdsl.typeset.formulas.phrases import Exponential
+from emdsl.typeset.formulas.shapes import Exponential
 from emdsl.typeset.formulas.symbols import COMMA, DOTS, WIDE_GAP, Mark, Math, bracketed, join, word
 from emdsl.typeset.gaps import Gaps
 from emdsl.typeset.updates import may_leave_domain

@@ -17,14 +17,12 @@ from emdsl.typeset.formulas.phrases import (
     Bound,
     Divergence,
     Expected,
-    Factors,
     Likelihood,
     Observed,
     Probability,
-    Ratio,
-    Terms,
     Trial,
 )
+from emdsl.typeset.formulas.shapes import Factors, Ratio, Terms
 from emdsl.typeset.formulas.symbols import related
 
 Q = Expected(THETA, THETA_OLD)

@@ -28,16 +28,15 @@ from emdsl.typeset.formulas.phrases import (
     THETA_OLD,
     After,
     Before,
-    Factors,
     Likelihood,
     Observed,
     Probability,
-    Ratio,
     Tail,
     UpTo,
     old,
     whole,
 )
+from emdsl.typeset.formulas.shapes import Factors, Ratio
 from emdsl.typeset.formulas.symbols import COMMA, Math, Name, applied, join, keyword, word
 from emdsl.typeset.gaps import Gaps, by_row
 

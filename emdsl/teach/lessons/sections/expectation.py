@@ -14,7 +14,8 @@ from emdsl.typeset import forms
 from emdsl.typeset.blocks import Block, Paragraph, ask, say, together
 from emdsl.typeset.equations import equal
 from emdsl.typeset.formulas.notation import as_expectation
-from emdsl.typeset.formulas.phrases import THETA, THETA_OLD, Expect, Goal, Likelihood, Terms
+from emdsl.typeset.formulas.phrases import THETA, THETA_OLD, Expect, Goal, Likelihood
+from emdsl.typeset.formulas.shapes import Terms
 from emdsl.typeset.formulas.symbols import Number, raised
 
 BY_CLASS = (

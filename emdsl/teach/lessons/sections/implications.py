@@ -11,7 +11,8 @@ from emdsl.teach.lessons.writer import Writer, listed
 from emdsl.typeset import forms
 from emdsl.typeset.blocks import Block, ask, say
 from emdsl.typeset.equations import equal
-from emdsl.typeset.formulas.phrases import Covariance, Mean, Terms
+from emdsl.typeset.formulas.phrases import Covariance, Mean
+from emdsl.typeset.formulas.shapes import Terms
 from emdsl.typeset.formulas.symbols import Math, related
 
 

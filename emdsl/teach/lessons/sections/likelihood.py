@@ -22,8 +22,6 @@ from emdsl.typeset.equations import equal
 from emdsl.typeset.formulas.phrases import (
     THETA,
     Complete,
-    Exponential,
-    Factors,
     Integrated,
     Latents,
     Likelihood,
@@ -34,6 +32,7 @@ from emdsl.typeset.formulas.phrases import (
     Product,
     Summed,
 )
+from emdsl.typeset.formulas.shapes import Exponential, Factors
 from emdsl.typeset.formulas.symbols import Math, word
 from emdsl.typeset.terms import summed
 

@@ -21,7 +21,8 @@ from emdsl.typeset import forms
 from emdsl.typeset.blocks import Block, Display, Heading, Paragraph, ask, say, together
 from emdsl.typeset.equations import defining, equal
 from emdsl.typeset.formulas.arrangement import side_by_side
-from emdsl.typeset.formulas.phrases import Change, Slope, Terms, old, whole
+from emdsl.typeset.formulas.phrases import Slope, old, whole
+from emdsl.typeset.formulas.shapes import Change, Terms
 from emdsl.typeset.formulas.symbols import COMMA, GAP, ONE, Math, Matrix, Number, Operator, fenced, join, related, word
 from emdsl.typeset.updates import Direct, axes_of, may_leave_domain, why_rejected
 

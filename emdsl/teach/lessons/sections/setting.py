@@ -24,7 +24,8 @@ from emdsl.typeset import forms
 from emdsl.typeset.blocks import Block, Display, Listing, Paragraph, ask, say, together
 from emdsl.typeset.equations import Equation, equal
 from emdsl.typeset.formulas.notation import Notation
-from emdsl.typeset.formulas.phrases import THETA, Density, Either, Exponential, Nth, whole
+from emdsl.typeset.formulas.phrases import THETA, Density, whole
+from emdsl.typeset.formulas.shapes import Either, Exponential, Nth
 from emdsl.typeset.formulas.symbols import (
     COMMA,
     DOTS,

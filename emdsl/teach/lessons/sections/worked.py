@@ -22,7 +22,8 @@ from emdsl.teach.lessons.recursions import WIDTH, Recursions
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset.blocks import Block, Display, Heading, Paragraph, Question, Table, ask, say, together
 from emdsl.typeset.forms import exp_of, running_indices
-from emdsl.typeset.formulas.phrases import THETA_NEW, THETA_OLD, Likelihood, Nth, old, whole
+from emdsl.typeset.formulas.phrases import THETA_NEW, THETA_OLD, Likelihood, old, whole
+from emdsl.typeset.formulas.shapes import Nth
 from emdsl.typeset.formulas.symbols import Math, related, word
 from emdsl.typeset.gaps import Gaps
 
