@@ -91,9 +91,8 @@ class Proofreader(Truths):
             return same(weights, widths, 2e-2)
         if isinstance(left, Ref) and left.array not in self.values:
             self.calculator.assign(left, self.value(right, left.indices))
-        elif isinstance(right, shapes.Ratio) and not right.has(
-            p.Probability
-        ):  # it had the oracle's value, and gets its own
+        elif isinstance(right, shapes.Ratio) and not right.has(p.Probability):
+            # It had the oracle's value, and gets its own.
             self.agree(equation.sides, axes_of(left), self.accuracy)
             return self.calculator.assign(left, self.value(right, left.indices))
         if left == p.Likelihood(p.THETA) and any(side.has(p.Density) for side in equation.sides):
