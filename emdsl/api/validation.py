@@ -200,8 +200,12 @@ def _check_groups(derivation: Derivation, record: Record) -> None:
         shares, means, covariances = kept["shares"], kept["means"], kept["covariances"]
         is_whole = means.shape == (entries, *shape) and covariances.shape == (entries, *means.shape)
         require(shares.shape == shape and (is_whole or not entries), place, "its tables do not match its groups")
-        are_numbers = all(np.isfinite(table).all() for table in (shares, means, covariances))
+        tables = (shares, means, covariances, *kept.get("slopes", {}).values())
+        are_numbers = all(np.isfinite(table).all() for table in tables)
         require(are_numbers and (shares >= 0).all(), place, "it has a cell that is no probability or no number")
+        if "slopes" in kept:
+            shapes = {name: (*value.shape, 1 + entries, *shape) for name, value in record.params.items()}
+            _require_shapes(f"{place}.slopes", kept["slopes"], shapes)
 
 
 def _check_selection(record: Record) -> None:

@@ -39,9 +39,9 @@ class Compiler:
         return self.cases[key]
 
     def posterior(
-        self, missing: Collection[str], shares_nodes: bool = True, recalls: bool = False
+        self, missing: Collection[str], shares_nodes: bool = True, recalls: bool = False, holds_once: bool = False
     ) -> "CompiledPosterior":
-        if (key := (frozenset(missing), shares_nodes, recalls)) not in self.posteriors:
+        if (key := (frozenset(missing), shares_nodes, recalls, holds_once)) not in self.posteriors:
             self.posteriors[key] = CompiledPosterior(self.model, *key)
         return self.posteriors[key]
 
@@ -154,8 +154,8 @@ def _refusal(model: Model, blocked: NoClosedForm) -> ModelError:
 class CompiledPosterior(Compiled):
     """An E-step that returns all its tables, and no M-step.
 
-    Its options say whether all rows share their nodes, which is quick but makes poor draws, and whether a group may
-    have the law that a fit left.
+    Its options say whether all rows share their nodes, which is quick but makes poor draws; whether a group may
+    have the law that a fit left; and whether the latents that are drawn once keep that law whatever the rows say.
     """
 
     def _derive(self) -> Derivation:

@@ -73,10 +73,12 @@ def _slope(param: Parameter, q: Sequence[Summand]) -> Definition:
     return Definition(param.entry, Add(*(partial(term, param.entry) for term in terms)))
 
 
-def derive_posterior(model: Model, missing: Collection[str], shares_nodes: bool, recalls: bool) -> Derivation:
+def derive_posterior(
+    model: Model, missing: Collection[str], shares_nodes: bool, recalls: bool, holds_once: bool
+) -> Derivation:
     """Derives the E-step alone, which is all that prediction needs."""
     joint = log_joint(model, missing, [variable.name for variable in model.observed])
-    joint = with_recall(joint) if recalls else joint
+    joint = with_recall(joint, holds_once) if recalls else joint
     e_step = eliminated(model, joint, Names(), shares_nodes)
     no_q = Expectation((), (), (), (), (), ())
     each = marginals(model, joint, e_step)

@@ -85,6 +85,11 @@ class EStep:
         """The step that eliminates a chain or the continuous states."""
         return next((step for step in self.steps if any(variable.is_chain for variable in step.variables)), None)
 
+    @property
+    def mixes_once(self) -> bool:
+        """Whether one step eliminates latents of the whole table together with others."""
+        return any({variable.is_once for variable in step.variables} == {True, False} for step in self.steps)
+
     @cached_property
     def spread(self) -> Spread:
         """The moments of all the normal unknowns together, given the classes, and for a scale of one."""
@@ -194,6 +199,8 @@ def _given_nodes(model: Model, joint: Joint, nodes: list[Nodes], names: Names) -
     for integral in nodes:
         terms = list(map(integral.placed, terms))
     while hidden:
+        if joint.holds_once and all(unknown.variable.is_once for unknown in hidden):
+            terms = [term for term in terms if term.owner.is_once]
         first = min(hidden, key=lambda unknown: (plates.index(unknown.plates), _turn(unknown)))
         steps.append(step := _next_step(model, first, hidden, terms, names))
         terms = step.left

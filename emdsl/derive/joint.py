@@ -165,6 +165,7 @@ class Joint:
     classes: tuple[Class, ...]
     continuous: tuple[Continuous, ...]
     lookups: tuple[tuple[Index, Expr], ...]  # each with the position that a row's data gives it
+    holds_once: bool = False  # whether the latents that are drawn once keep their law, and learn nothing from the rows
 
     @property
     def unknowns(self) -> tuple[Class | Continuous, ...]:

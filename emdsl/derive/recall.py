@@ -95,7 +95,7 @@ def recalled(joint: Joint) -> list[Recalled]:
     return plates
 
 
-def with_recall(joint: Joint) -> Joint:
+def with_recall(joint: Joint, holds_once: bool) -> Joint:
     """Returns the log joint in which each group that is kept has its recalled law, and any other the model's."""
     plates = recalled(joint)
     by_path = {plate.plates: plate.is_kept for plate in plates}
@@ -107,4 +107,5 @@ def with_recall(joint: Joint) -> Joint:
         else term
         for term in joint.terms
     ]
-    return replace(joint, terms=(*(term for plate in plates for term in plate.terms()), *terms))
+    recalled_terms = (term for plate in plates for term in plate.terms())
+    return replace(joint, terms=(*recalled_terms, *terms), holds_once=holds_once)

@@ -105,6 +105,7 @@ class Groups(TypedDict):
     shares: np.ndarray  # the joint probabilities of the classes
     means: np.ndarray  # of the latents' entries, given the classes
     covariances: np.ndarray
+    slopes: NotRequired[dict[str, np.ndarray]]  # of the shares and then the means, after each parameter's own axes
 
 
 class ErrorMethod(TypedDict, total=False):

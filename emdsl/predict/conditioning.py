@@ -1,7 +1,8 @@
 """A fitted model, given some rows: their posterior block by block, and what it says of each row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,13 +12,14 @@ from emdsl.derive.elimination.protocol import WITHIN
 from emdsl.derive.joint import Joint
 from emdsl.derive.recall import recalled
 from emdsl.fit.engine.integration import Quadrature
+from emdsl.fit.record import Groups
 from emdsl.language.model.variables import Variable
 from emdsl.predict import impossible
 from emdsl.predict.fitted import fitted_mean, origin_moments
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.marginals import deviation
 from emdsl.predict.posterior import Posterior
-from emdsl.predict.recall import SLOT, supplied
+from emdsl.predict.recall import SLOT, TABLE_SLOT, supplied, with_once_held
 from emdsl.rows.blocks import Arrays, Block, blocks_of
 from emdsl.rows.handling import end_to_end, shared_out
 
@@ -25,16 +27,30 @@ DEVIATION = "deviation of {}"
 FINE = 25  # nodes around each mode
 
 
-def in_blocks(fitted: FittedModel, rows: Block, *, is_fine: bool = False, to_draw: bool = False) -> Iterator[Posterior]:
-    """Yields the posterior of each block of the rows. A mean of a function needs more nodes than a fit did."""
+def in_blocks(
+    fitted: FittedModel, rows: Block, *, is_fine: bool = False, to_draw: bool = False, to_score: bool = False
+) -> Iterator[Posterior]:
+    """Yields the posterior of each block of the rows. A mean of a function needs more nodes than a fit did.
+
+    Latents of the whole table keep the law that the fit left them, so that no row is predicted from itself or counts
+    twice. Only `to_score` the rows are those integrated out like any others.
+    """
     recalls = any(name.startswith(SLOT) for name in rows.cells)
-    compiled = fitted.compiler.posterior(fitted.missing_in(rows), not to_draw, recalls)
+    holds_once = TABLE_SLOT in rows.cells and not to_score
+    compiled = fitted.compiler.posterior(fitted.missing_in(rows), not to_draw, recalls, holds_once)
     plates, program = recalled(compiled.derivation.joint) if recalls else [], fitted.linked(compiled)
     while is_fine and isinstance(rule := program.integration, Quadrature) and rule.nodes < FINE * rule.modes:
         program = program.model.with_rule(rule.level + 1, rule.modes)
+
+    def posterior(block: Block, groups: Sequence[Groups]) -> Posterior:
+        sizes = {**program.sizes, **supplied(plates, groups, fitted.known, block)}
+        return Posterior(compiled.derivation, program.module, sizes, fitted.record.params, block)
+
     for block in blocks_of(rows, program.block_rows):
-        sizes = {**program.sizes, **supplied(plates, fitted.record, fitted.known, block)}
-        yield Posterior(compiled.derivation, program.module, sizes, fitted.record.params, block)
+        if holds_once and compiled.derivation.e_step.mixes_once:
+            yield with_once_held(partial(posterior, block), plates[0], fitted.record.groups)
+        else:
+            yield posterior(block, fitted.record.groups)
 
 
 def outcome_means(fitted: FittedModel, rows: Block, variable: Variable) -> np.ndarray:
@@ -77,6 +93,8 @@ def marginals_of(fitted: FittedModel, rows: Block, *, all_deviations: bool = Fal
                 deviations |= {latent.name: mean, DEVIATION.format(latent.name): spread}
         tables.append(posterior.marginals | deviations)
         logliks.append(posterior.logliks)
+    if TABLE_SLOT in rows.cells:
+        logliks = [posterior.logliks for posterior in in_blocks(fitted, rows, to_score=True)]
     among = is_observed(model, rows) if model.is_series or model.is_one_unit else None
     marked = impossible.marked(fitted, rows, np.concatenate(logliks))
     if fitted.has_loglik(marked.sum()):  # a correction of Laplace's approximation holds only for the fitted table

@@ -11,7 +11,7 @@ from emdsl.codegen.compiler import Compiled, Compiler
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.engine.program import Program
 from emdsl.fit.linking import link
-from emdsl.fit.record import Record
+from emdsl.fit.record import Groups, Record
 from emdsl.language.model.ir import Model
 from emdsl.language.model.sampling import known_values
 from emdsl.numerics.tolerances import SAME_TABLE
@@ -35,8 +35,10 @@ class FittedModel:
         return known_values(self.model, self.record.params, self.record.sizes)
 
     def under(self, params: Params) -> "FittedModel":
-        """Returns the model with these values in place of its estimates."""
-        return FittedModel(self.compiler, replace(self.record, params=params))
+        """Returns the model with these values in place of its estimates. What it learnt of its groups follows them."""
+        move = {name: params[name] - estimate for name, estimate in self.record.params.items()}
+        groups = [_following(kept, move) if "slopes" in kept else kept for kept in self.record.groups]
+        return FittedModel(self.compiler, replace(self.record, params=params, groups=groups))
 
     def has_loglik(self, loglik: float) -> bool:
         """Tells whether a table with this log-likelihood is taken for the one that was fitted."""
@@ -60,3 +62,13 @@ class FittedModel:
 
     def problem(self, rows: Block) -> Problem:
         return Problem(self.program(self.missing_in(rows)), InMemory(rows))
+
+
+def _following(kept: Groups, move: Params) -> Groups:
+    changes = np.sum(
+        [np.tensordot(move[name], slope, np.ndim(move[name])) for name, slope in kept["slopes"].items()], 0
+    )
+    return kept | {
+        "shares": kept["shares"] + changes[0],
+        "means": kept["means"].reshape(changes[1:].shape) + changes[1:],
+    }

@@ -2,8 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from sympy import Expr, Mul, S
@@ -22,12 +23,28 @@ from emdsl.fit.record import Groups
 from emdsl.language.laws import Tensor
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.posterior import Posterior
+from emdsl.predict.surroundings import STEP, Surroundings, moved
+from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block, Totals
 from emdsl.rows.datasets import Job
 
 MOST_NUMBERS = 5_000_000  # that a fit keeps of one grouping
+MOST_SLOPED, MOST_SLOPES = 100, 200_000  # parameters, and slopes in all, up to which it keeps those too
 SPELLING = 2**10  # digests that differ by less are of labels that differ only in case or spacing, as a rule
 ONE_TABLE = {TABLE.of: [np.empty((0, 1))]}  # one group, with no label
+
+
+class Moments(NamedTuple):
+    """Each group's joint probabilities of the classes, and its means and covariances given those."""
+
+    shares: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+
+    @property
+    def centres(self) -> np.ndarray:
+        """The shares and then the means, along the first axis."""
+        return np.concatenate([self.shares[None], self.means])
 
 
 def digests(columns: np.ndarray) -> np.ndarray:
@@ -49,20 +66,21 @@ def names_in(plate: Recalled) -> tuple[list[str], list[str]]:
 
 
 def learnt_groups(fitted: FittedModel, bound: Bound) -> list[Groups]:
-    """Makes one pass over the rows that were fitted. A grouping with too many numbers is left out."""
+    """Makes a pass over the rows that were fitted, and one for each slope. Too large a grouping is left out."""
     if all(latent.unit == ROW for latent in fitted.model.latents) or bound.tally.groups > MAX_KEPT_GROUPS:
         return []
-    compiled, params = fitted.compiler.posterior(fitted.record.data["missing"]), fitted.record.params
-    program, kept = fitted.linked(compiled), bound.tally.labels | ONE_TABLE
+    compiled, groups = fitted.compiler.posterior(fitted.record.data["missing"]), list[Groups]()
     plates = [plate for plate in recalled(compiled.derivation.joint) if _is_small(plate, fitted.known, bound)]
-    if not plates:
-        return []
-    units = [plate.unit.of for plate in plates]
-    job = _Moments(program.backend, program.sizes, params, program.block_rows, compiled=compiled, units=units)
-    moments, groups = bound.data.total(job, 1), []
-    for plate in plates:
-        shares, means, covariances = (np.concatenate(parts, -1) for parts in zip(*moments[str(plate.plates)]))
-        keys = np.concatenate([digests(part) for part in kept[plate.unit.of]])
+    program, units = fitted.linked(compiled), [plate.unit.of for plate in plates]
+
+    def moments_at(params: Params) -> list[Moments]:
+        job = _OfGroups(program.backend, program.sizes, params, program.block_rows, compiled=compiled, units=units)
+        totals = bound.data.total(job, 1)
+        return [Moments(*(np.concatenate(parts, -1) for parts in zip(*totals[str(plate.plates)]))) for plate in plates]
+
+    moments = moments_at(fitted.record.params) if plates else []
+    for plate, (shares, means, covariances) in zip(plates, moments):
+        keys = np.concatenate([digests(part) for part in (bound.tally.labels | ONE_TABLE)[plate.unit.of]])
         classes, latents = names_in(plate)
         groups.append(
             Groups(
@@ -75,7 +93,30 @@ def learnt_groups(fitted: FittedModel, bound: Bound) -> list[Groups]:
                 covariances=_rounded(covariances, 11),
             )
         )
+    for kept, slopes in zip(groups, _slopes(fitted, moments, moments_at)):
+        kept["slopes"] = slopes
     return groups
+
+
+def _slopes(
+    fitted: FittedModel, moments: list[Moments], moments_at: Callable[[Params], list[Moments]]
+) -> Iterator[Params]:
+    """Yields how each plate's shares and means change with the parameters, if the fit has a covariance for those.
+
+    A group's effect makes up for an error in the intercept, so the two must move together in a standard error.
+    """
+    record, numbers = fitted.record, sum(plate.centres.size for plate in moments)
+    if not (0 < len(record.vcov) <= MOST_SLOPED and 0 < numbers * len(record.vcov) <= MOST_SLOPES):
+        return
+    around = Surroundings(fitted)
+    ahead = [moments_at(moved(record.params, around.move(axis), STEP)) for axis in around.root]
+    for at, plate in enumerate(moments if ahead else ()):
+        along_axes = np.array([(later[at].centres - plate.centres) / STEP for later in ahead])
+        by_entry = _rounded(np.tensordot(around.inverse.T, np.nan_to_num(along_axes), 1), 9)
+        slopes = {name: np.zeros((*np.shape(value), *by_entry.shape[1:])) for name, value in record.params.items()}
+        for (param, entry), slope in zip(around.entries, by_entry):
+            slopes[param.name][entry] = slope
+        yield slopes
 
 
 def _is_small(plate: Recalled, known: Values, bound: Bound) -> bool:
@@ -90,7 +131,7 @@ def _rounded(values: np.ndarray, digits: int) -> np.ndarray:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Moments(Job):
+class _OfGroups(Job):
     """Its totals are lists, which add up to those of all the groups in their order."""
 
     compiled: CompiledPosterior
@@ -108,8 +149,7 @@ class _Moments(Job):
 
 
 @np.errstate(all="ignore")
-def moments_of(posterior: Posterior, plate: Recalled) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns each group's joint probabilities of the classes, and its means and covariances given those."""
+def moments_of(posterior: Posterior, plate: Recalled) -> Moments:
     starts, column = posterior.rows.per(plate.unit.of).starts, next(iter(columns_of(plate.plates)), None)
     values = [Index(f"#value {at}", latent.index.size) for at, latent in enumerate(plate.classes)]
     in_case = Mul(*(Delta(latent.index, value) for latent, value in zip(plate.classes, values)))
@@ -129,14 +169,14 @@ def moments_of(posterior: Posterior, plate: Recalled) -> tuple[np.ndarray, np.nd
 
     shares, count = mean(S.One), len(plate.continuous)
     if not count:
-        return shares, np.empty((0, *shares.shape)), np.empty((0, 0, *shares.shape))
+        return Moments(shares, np.empty((0, *shares.shape)), np.empty((0, 0, *shares.shape)))
     parts = [mean(latent.entry, *latent.axes).reshape(-1, *shares.shape) for latent in plate.continuous]
     centres = {_centre(at): part.reshape(len(part), -1).sum(1) / shares.sum() for at, part in enumerate(parts)}
     means = np.concatenate(parts) / shares
     products = [[product(first, second) for second in range(count)] for first in range(count)]
     gaps = (means.T - np.concatenate(list(centres.values()))).T
     covariances = np.concatenate([np.concatenate(row, 1) for row in products]) / shares - gaps[:, None] * gaps
-    return shares, np.nan_to_num(means), np.nan_to_num(covariances, posinf=1e100)
+    return Moments(shares, np.nan_to_num(means), np.nan_to_num(covariances, posinf=1e100))
 
 
 def _centre(at: int) -> Array:

@@ -31,8 +31,8 @@ NO_COVARIANCE = "a fit of so many parameters is saved without their covariance, 
 NO_DIGITS = "some means have no standard error, as it is lost in rounding. Centre any column that lies far from zero."
 FROM_PATHS = "a forecast whose mean comes from drawn paths has no standard error, and takes the parameters as known."
 RECALLED = (
-    "what the fit learnt of its latents is taken as independent of its parameters, so the means' standard errors are "
-    "rough. For exact ones, add these rows to the table that was fitted."
+    "this fit is too large to keep how its groups' latents move with its parameters, so the standard errors of their "
+    "means may be too large. For exact ones, add these rows to the table that was fitted."
 )
 
 
@@ -63,7 +63,8 @@ def _errors(fitted: FittedModel, rows: Block, remarks: list[str]) -> Arrays:
             f"with so many parameters, the means' standard errors are left empty. {advice}" if count else NO_COVARIANCE
         )
         return dict.fromkeys(_means(next(blocks_of(rows, 1)), fitted), np.full((7, 1), np.nan))
-    remarks += [RECALLED] * bool(recalled_rows(rows).any())
+    if recalled_rows(rows).any() and not all("slopes" in kept for kept in fitted.record.groups):
+        remarks.append(RECALLED)
     probes, blocks = Probes(fitted), blocks_of(rows, max(1, HELD // count // width))
     return end_to_end([dict(_of_block(probes, block, remarks)) for block in blocks])
 

@@ -1,7 +1,7 @@
 """A fit's groups, met again in another table. One that has no outcome there keeps what the fit learnt of it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from scipy.special import betaln, gammaln
@@ -15,10 +15,13 @@ from emdsl.derive.recall import Recalled, is_simplex
 from emdsl.errors import plural
 from emdsl.fit.record import Groups, Record
 from emdsl.language.model.ir import Model
-from emdsl.predict.groups import SPELLING, digests, names_in, shapes_of
+from emdsl.predict.groups import SPELLING, digests, moments_of, names_in, shapes_of
+from emdsl.predict.posterior import Posterior
 from emdsl.rows.blocks import Arrays, Block
 
 SLOT = "#slot "  # among the cells, before a grouping's name: the place of each row's group among the fit's, or -1
+TABLE_SLOT = SLOT + TABLE.of
+MOST_ROUNDS, HELD_WITHIN, LEAST_PRECISION = 10, 1e-6, 1e-3  # of `with_once_held`; the last two in units of the fit
 IDLE = 0.5, 0.01  # a mean and a variance for a latent that a class does not use
 
 
@@ -47,7 +50,7 @@ def recalled_rows(rows: Block) -> np.ndarray:
 
 def table_slot(record: Record, rows: Block) -> Arrays:
     """Returns the cell by which latents that are drawn once take the law that the fit left them."""
-    return {SLOT + TABLE.of: np.zeros(len(rows))} if any(groups["per"] == TABLE.of for groups in record.groups) else {}
+    return {TABLE_SLOT: np.zeros(len(rows))} if any(groups["per"] == TABLE.of for groups in record.groups) else {}
 
 
 def _matches(fitted: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -64,15 +67,40 @@ def kept_for(plate: Recalled, kept: Sequence[Groups]) -> Groups | None:
     return next((g for g in kept if (g["per"], g["classes"], g["latents"]) == (plate.unit.of, *names_in(plate))), None)
 
 
-def supplied(plates: Sequence[Recalled], record: Record, known: Values, rows: Block) -> Arrays:
+def with_once_held(
+    posterior_given: Callable[[Sequence[Groups]], Posterior], table: Recalled, groups: Sequence[Groups]
+) -> Posterior:
+    """Returns the posterior in which the table's real latents have the fit's moments, though the rows bear on them.
+
+    What the rows tell of them is taken out of their law beforehand, as in expectation propagation. Under Laplace's
+    approximation that depends on the law, so it is repeated. Rows that tell more than the fit did leave a wide law.
+    """
+    kept = kept_for(table, groups)
+    assert kept
+    others, posterior = [other for other in groups if other is not kept], posterior_given(groups)
+    # In these coordinates the fit's law is the standard normal.
+    origin, root = kept["means"][:, 0], np.linalg.cholesky(kept["covariances"][..., 0])
+    precision, pull = np.eye(len(root)), np.zeros(len(root))
+    for _ in range(MOST_ROUNDS):
+        _, means, covariances = moments_of(posterior, table)
+        mean = np.linalg.solve(root, means[:, 0] - origin)
+        reached = root.T @ np.linalg.solve(covariances[..., 0], root)
+        sizes, axes = np.linalg.eigh(precision + np.eye(len(root)) - reached)
+        wanted = axes * sizes.clip(LEAST_PRECISION) @ axes.T
+        if max(np.abs(mean).max(), np.abs(wanted - precision).max()) < HELD_WITHIN:
+            break
+        precision, pull = wanted, pull - reached @ mean
+        means, covariances = origin + root @ np.linalg.solve(precision, pull), root @ np.linalg.solve(precision, root.T)
+        posterior = posterior_given([*others, kept | {"means": means[:, None], "covariances": covariances[..., None]}])
+    return posterior
+
+
+def supplied(plates: Sequence[Recalled], groups: Sequence[Groups], known: Values, rows: Block) -> Arrays:
     """Returns the numbers of the recalled laws for the groups of these rows, by the names of their arrays."""
     tables = Arrays()
     for plate in plates:
-        starts, kept, (shape, lengths) = (
-            rows.per(plate.unit.of).starts,
-            kept_for(plate, record.groups),
-            shapes_of(plate, known),
-        )
+        starts, kept = rows.per(plate.unit.of).starts, kept_for(plate, groups)
+        shape, lengths = shapes_of(plate, known)
         slot = rows.cells.get(SLOT + plate.unit.of, np.full(len(rows), -1))[starts].astype(int)
         tables[plate.is_kept.array.name] = 1.0 * (slot >= 0) * (kept is not None)
         shares, means = np.ones((*shape, len(starts))), np.zeros((sum(lengths), *shape, len(starts)))

@@ -38,8 +38,58 @@ def test_new_rows_are_predicted_from_the_weights_that_were_learnt():
     new = X[:3] + 1
     assert fit.predict({"x": new}, fitted=True)["y_mean"] == pytest.approx(a + new @ weights(X, Y))
     assert fit.predict(TABLE, fitted=True)["y_mean"] == pytest.approx(a + X @ weights(X, Y))
-    both = weights(np.r_[X, new], np.r_[Y, 1, 2, 3])
-    assert fit.predict({"x": new, "y": [1, 2, 3]}, fitted=True)["y_mean"] == pytest.approx(a + new @ both)
+    held_out = fit.predict({"x": new, "y": [1, 2, 3]}, fitted=True)
+    assert held_out["y_mean"] == pytest.approx(a + new @ weights(X, Y))
+    spread = sigma2 * (np.eye(3) + new @ np.linalg.solve(X.T @ X + sigma2 / tau2 * np.eye(6), new.T))
+    assert held_out["loglik"].sum() == pytest.approx(
+        stats.multivariate_normal(held_out["y_mean"], spread).logpdf([1, 2, 3])
+    )
+
+
+GROUPS = np.repeat(np.arange(10), 5)
+RIDGE = "param a : real\nparam t : positive\ndata x[P]\nlatent w[P] once ~ MvNormal(0, t)\n"
+EFFECTS = "param v : positive\nlatent u per g ~ Normal(0, var=v)\n"
+COUNTS = RNG.poisson(np.exp(X[:, 0] / 2 + np.sin(GROUPS)))
+
+
+@pytest.mark.parametrize(
+    "text, y, within",
+    [
+        (RIDGE + "observed y ~ Poisson(exp(a + w @ x))", COUNTS, 1e-2),
+        (RIDGE + EFFECTS + "observed y ~ Normal(a + w @ x + u, sd=1)", Y + 2 * np.sin(GROUPS), 1e-6),
+        (RIDGE + EFFECTS + "observed y ~ Poisson(exp(a + w @ x + u))", COUNTS, 2e-2),
+        (
+            "param a : real\ndata x[P]\nlatent z once ~ Bernoulli(0.5)\nobserved y ~ Normal(a + z * x[1] / 9, sd=2)",
+            Y,
+            1e-6,
+        ),
+        (
+            "param a : real\ndata x[P]\nlatent h once ~ Gamma(2, rate=1)\nobserved y ~ Poisson(h * exp(a * x[1]))",
+            COUNTS,
+            1e-6,
+        ),
+    ],
+)
+def test_rows_that_were_fitted_do_not_count_twice(text, y, within):
+    table = {"x": X, "y": y} | ({"g": GROUPS} if "per g" in text else {})
+    fit = parsed(text).fit(table, restarts=1)
+    whole, part = (
+        fit.predict({name: cells[:count] for name, cells in table.items()}, fitted=True) for count in (50, 40)
+    )
+    for name in {"w_1_sd", "u_sd", "z_1", "h", "h_sd", "y_mean"} & whole.keys():
+        assert part[name] == pytest.approx(whole[name][:40], within)
+
+
+def test_crossed_effects_are_conditioned_on_new_rows_and_the_weights_are_not():
+    crossing = np.arange(50) % 4
+    text = RIDGE + EFFECTS + "latent e per h ~ Normal(0, sd=1)\nobserved y ~ Normal(a + w @ x + u + e, sd=1)"
+    table = {"x": X, "g": GROUPS, "h": crossing, "y": Y + 2 * np.sin(GROUPS) + crossing}
+    fit = parsed(text).fit(table, restarts=1)
+    a, t, v = fit.params.values()
+    shared = v * (GROUPS[:, None] == GROUPS) + (crossing[:, None] == crossing)
+    w = t * X.T @ np.linalg.solve(t * X @ X.T + shared + np.eye(50), table["y"] - a)
+    expected = a + X @ w + shared @ np.linalg.solve(shared + np.eye(50), Y[::-1] - a - X @ w)
+    assert fit.predict(table | {"y": Y[::-1]}, fitted=True)["y_mean"] == pytest.approx(expected)
 
 
 def test_a_picture_shows_the_line_that_was_learnt():

@@ -1,5 +1,6 @@
 """Errors of fitted values against R's glm and glmmTMB and closed forms, and the deviations of latents."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from helpers.world import DATA, at, bundled, parsed
 from scipy import stats
 
 import emdsl
-from emdsl.predict import mean_errors
+from emdsl.predict import groups, mean_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(no column|taken as new)")
 LINE = "param a : real\nparam b[P] : real\n"
@@ -41,8 +42,15 @@ def test_a_fitted_group_counts_its_effects_and_a_new_one_does_not():
     fit = uncorrected(bundled("random_slopes").fit(data, se=True, restarts=1))
     assert fit.predict(data, fitted=True)["y_mean_se"][[0, 9, 94]] == pytest.approx([12.94513, 14.2689, 7.887724], 1e-3)
     assert fit.predict(data[["t"]], fitted=True)["y_mean_se"][[0, 9]] == pytest.approx([6.632278, 14.21663], 1e-3)
-    with pytest.warns(UserWarning, match="standard errors are rough"):
-        fit.predict(data[["subject", "t"]], fitted=True)
+    recalled = pickle.loads(pickle.dumps(fit)).predict(data[["subject", "t"]], fitted=True)
+    assert recalled["y_mean_se"][[0, 9, 94]] == pytest.approx([12.94513, 14.2689, 7.887724], 1e-3)
+
+
+def test_a_fit_that_is_too_large_for_its_groups_slopes_says_so(monkeypatch):
+    monkeypatch.setattr(groups, "MOST_SLOPES", 100)
+    data = pd.read_csv(DATA / "sleepstudy.csv")
+    with pytest.warns(UserWarning, match="may be too large"):
+        bundled("random_slopes").fit(data, se=True, restarts=1).predict(data[["subject", "t"]], fitted=True)
 
 
 def test_a_forecast_counts_the_parameters():
