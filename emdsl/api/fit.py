@@ -263,11 +263,11 @@ class Fit(Summarised):
     def _rows_with_outcomes(self, data: Any) -> Block | None:
         """Returns the rows of `data` if it has outcomes, and else those that were fitted, unless the fit was saved."""
         with suppress(DataError):
-            return self._rows(data, sys.maxsize)
-        return self._rows(None, sys.maxsize)
+            return self._rows(self._table(data), sys.maxsize)
+        return self._rows(self._bound, sys.maxsize)
 
     def _panels(
-        self, data: Any, shape: tuple[int, int] | None, truth: Mapping[str, Any] | None = None
+        self, table: Bound | None, shape: tuple[int, int] | None, truth: Mapping[str, Any] | None = None
     ) -> "list[Panel]":
         from emdsl.infer.comparison.criteria import criteria
         from emdsl.infer.truth import matched, true_values
@@ -280,7 +280,7 @@ class Fit(Summarised):
         if shape is not None and not (np.shape(shape) == (2,) and all(isinstance(side, int) for side in shape)):
             raise UsageError("shape is a pair of whole numbers, such as (8, 8)")
         given, on_path = true_values(model, record.sizes, true_numbers(truth)), Truth()
-        rows = self._rows(data, PLOTTED_ROWS)
+        rows = self._rows(table, PLOTTED_ROWS)
         if rows is None and given:
             raise UsageError("a saved fit needs its data, to match the true values with the estimates")
         by_parameter = [param.rows for param in estimates(self._fitted)]
@@ -289,17 +289,20 @@ class Fit(Summarised):
             true = matched(problem, given, record.params)
             # The estimates' loadings are turned to their principal axes, and the iterates' are not.
             on_path = matched(problem, true.params, [record.params, *record.iterates][-1])
-            panels += fit_panels(Scene(self._fitted, rows), shape, true)
+            panels += fit_panels(Scene(self._fitted, rows, table=table), shape, true)
             panels += [recovery(by_parameter, true)] if given else []
         panels += [criteria(record.selection)] if record.selection else []
         return panels + convergence(record, by_parameter, objective_name(model), on_path)
 
-    def _rows(self, data: Any, count: int) -> Block | None:
+    def _table(self, data: Any) -> Bound | None:
         from emdsl.predict.reading import bound_as_fitted
+
+        return self._bound if data is None else bound_as_fitted(self._fitted, data)
+
+    def _rows(self, table: Bound | None, count: int) -> Block | None:
         from emdsl.present.scene import pictured_rows
 
-        bound = self._bound if data is None else bound_as_fitted(self._fitted, data)
-        return pictured_rows(bound.data, count, self._fitted.model.independence) if bound else None
+        return pictured_rows(table.data, count, self._fitted.model.independence) if table else None
 
     def plot(
         self, data: Any = None, *, shape: tuple[int, int] | None = None, truth: Mapping[str, Any] | None = None
@@ -311,7 +314,7 @@ class Fit(Summarised):
         """
         from emdsl.present import plots
 
-        if not (panels := self._panels(data, shape, truth)):
+        if not (panels := self._panels(self._table(data), shape, truth)):
             raise UsageError("a saved fit needs its data for a plot, since its run has no trace to show")
         return plots.as_figure(panels)
 
@@ -336,7 +339,8 @@ class Fit(Summarised):
         comparison = Document(selection.summary(record, table, selection.best_of(table)).blocks[1:]) if table else None
         missing, compiler = record.data["missing"], self._compiler.textbook
         derivation = (compiler.given(missing) if missing else compiler.usual).derivation
-        panels, rows = self._panels(data, shape, truth), self._rows(data, DIAGNOSED_ROWS)
+        bound = self._table(data)
+        panels, rows = self._panels(bound, shape, truth), self._rows(bound, DIAGNOSED_ROWS)
         checks = Diagnosis("", list(usual_sections(self._fitted, rows)) if rows else [])
         some = [f"These are of {len(rows):,} rows."] if rows and len(rows) >= 0.9 * DIAGNOSED_ROWS else []
         sections: dict[str, Sequence[Document | Panel]] = {

@@ -37,7 +37,7 @@ from emdsl.data.sources.arrays import with_column
 from emdsl.data.sources.frames import is_reordered
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.tables import cells, labels, missing
-from emdsl.data.tables.table import Batch, Table
+from emdsl.data.tables.table import Batch, Clock, Table
 from emdsl.data.times.timeline import in_time
 from emdsl.errors import DataError, plural, quote
 from emdsl.language.model.check import nested
@@ -70,6 +70,7 @@ class Bound:
     unread: list[str] = field(default_factory=list)  # the other columns
     settled: Mapping[str, Any] = field(default_factory=dict)  # how other tables are to be read
     paths: list[str] = field(default_factory=list)  # of its files, which no output may replace
+    clock: Clock | None = None
     head: Block | None = None  # the first rows as the table has them, if they were asked for
 
     @property
@@ -280,6 +281,7 @@ def finished(
         set_aside=assignment.set_aside,
         unread=[name for at, name in enumerate(table.names) if at not in encoder.used],
         settled=table.settled,
+        clock=table.clock,
         paths=source.paths,
         notes=list(remarks.notes(table, encoder, tally, assignment.set_aside)),
         warnings=[*assignment.warnings, *about_labels(encoder, seen, counted), *doubts],

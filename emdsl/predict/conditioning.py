@@ -19,7 +19,8 @@ from emdsl.predict.fitted import fitted_mean, origin_moments
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.marginals import deviation
 from emdsl.predict.posterior import Posterior
-from emdsl.predict.recall import SLOT, TABLE_SLOT, supplied, with_once_held
+from emdsl.predict.recall import supplied, with_once_held
+from emdsl.predict.slots import SLOT, TABLE_SLOT
 from emdsl.rows.blocks import Arrays, Block, blocks_of
 from emdsl.rows.handling import end_to_end, shared_out
 

@@ -75,6 +75,7 @@ def fitted_mean(
     return np.where(wanted, means, np.nan)
 
 
+@np.errstate(all="ignore")
 def fitted_deviation(posterior: Posterior, variable: Variable, wanted: np.ndarray) -> np.ndarray:
     """Returns how far the fitted means vary over the posterior. The choice among branches adds nothing."""
     assert variable.law

@@ -22,8 +22,8 @@ from emdsl.numerics.differences import central_difference
 from emdsl.predict.completion import completed
 from emdsl.predict.conditioning import in_blocks
 from emdsl.predict.prediction import Notices, conditioned, undetermined_rows
-from emdsl.predict.recall import recalled_rows
 from emdsl.predict.simulation import as_written, scenario_without_rows
+from emdsl.predict.slots import recalled_rows
 from emdsl.predict.tables import Chunk, Predicted
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Arrays, Block

@@ -30,8 +30,8 @@ from emdsl.predict.gradients import Probes
 from emdsl.predict.integrand import expressions_in
 from emdsl.predict.labels import class_names
 from emdsl.predict.posterior import Posterior, branches
-from emdsl.predict.recall import table_slot
 from emdsl.predict.settings import CHOSEN, ROUGH_SHARE, SETTING, SHARE, Settings
+from emdsl.predict.slots import table_slot
 from emdsl.rows.blocks import Block, as_one_unit
 from emdsl.rows.handling import take
 

@@ -21,7 +21,7 @@ from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.gradients import LOST, UNDEFINED, Probes
 from emdsl.predict.intervals import Intervals
 from emdsl.predict.posterior import Posterior
-from emdsl.predict.recall import recalled_rows
+from emdsl.predict.slots import recalled_rows
 from emdsl.rows.blocks import Arrays, Block, blocks_of
 from emdsl.rows.handling import end_to_end
 

@@ -22,7 +22,7 @@ from emdsl.predict.intervals import Intervals
 from emdsl.predict.marginals import left_open
 from emdsl.predict.mean_errors import with_errors
 from emdsl.predict.posterior import Posterior
-from emdsl.predict.recall import SLOT, table_slot
+from emdsl.predict.slots import SLOT, table_slot
 from emdsl.predict.tables import Chunk, Predicted, blank_for
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import LEFT_OPEN, Arrays, Block

@@ -129,7 +129,7 @@ def bound_as_fitted(fitted: FittedModel, data: Any, columns: Choices | None = No
     model = fitted.model
     table, encoder = reader(model, fitted.record, data, list(model.read), with_weights=True, columns=columns)
     rows, tally = rows_of(table, encoder)
-    return Bound(encoder=encoder, data=rows, tally=tally, has_header=table.has_header)
+    return Bound(encoder=encoder, data=rows, tally=tally, has_header=table.has_header, clock=table.clock)
 
 
 def used_rows(fitted: FittedModel, data: Any) -> tuple[Table, Block]:

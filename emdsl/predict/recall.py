@@ -1,4 +1,4 @@
-"""A fit's groups, met again in another table. One that has no outcome there keeps what the fit learnt of it."""
+"""The numbers of the laws that a fit's groups take when they are recalled in another table."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -8,59 +8,16 @@ from scipy.special import betaln, gammaln
 
 from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.algebra.indices import refs
-from emdsl.algebra.symbols import TABLE
-from emdsl.data.groups.grouping import is_observed, labels_of
 from emdsl.derive.joint import Continuous
 from emdsl.derive.recall import Recalled, is_simplex
-from emdsl.errors import plural
-from emdsl.fit.record import Groups, Record
-from emdsl.language.model.ir import Model
-from emdsl.predict.groups import SPELLING, digests, moments_of, names_in, shapes_of
+from emdsl.fit.record import Groups
+from emdsl.predict.groups import moments_of, names_in, shapes_of
 from emdsl.predict.posterior import Posterior
+from emdsl.predict.slots import SLOT
 from emdsl.rows.blocks import Arrays, Block
 
-SLOT = "#slot "  # among the cells, before a grouping's name: the place of each row's group among the fit's, or -1
-TABLE_SLOT = SLOT + TABLE.of
 MOST_ROUNDS, HELD_WITHIN, LEAST_PRECISION = 10, 1e-6, 1e-3  # of `with_once_held`; the last two in units of the fit
 IDLE = 0.5, 0.01  # a mean and a variance for a latent that a class does not use
-
-
-def slots(model: Model, record: Record, rows: Block, notices: list[str]) -> Arrays:
-    """Returns the cells that say which groups are recalled, if any are. The rows must still have their labels."""
-    cells = Arrays()
-    for grouping in (g for g in model.groupings if any(latent.unit == g.plate for latent in model.latents)):
-        members = rows.per(grouping.name)
-        is_empty = np.bincount(members.group, is_observed(model, rows)) == 0
-        kept = next((groups for groups in record.groups if groups["per"] == grouping.name), None)
-        slot = np.full(len(is_empty), -1)
-        if kept and is_empty.any():
-            slot[is_empty] = _matches(np.array(kept["digests"]), digests(labels_of(model, rows, grouping)[:, is_empty]))
-        if (slot >= 0).any():
-            cells[SLOT + grouping.name] = slot[members.group]
-        if count := int((is_empty & (slot < 0)).sum()):
-            why = "not in the fit" if kept else "not kept by this fit"
-            notices.append(f"{plural(count, 'group')} of {grouping.name} with no outcome, and {why}, taken as new.")
-    return cells
-
-
-def recalled_rows(rows: Block) -> np.ndarray:
-    """Marks the rows that have a latent whose law is the one that the fit left it."""
-    return np.any([np.zeros(len(rows), bool), *(rows[name] >= 0 for name in rows.cells if name.startswith(SLOT))], 0)
-
-
-def table_slot(record: Record, rows: Block) -> Arrays:
-    """Returns the cell by which latents that are drawn once take the law that the fit left them."""
-    return {TABLE_SLOT: np.zeros(len(rows))} if any(groups["per"] == TABLE.of for groups in record.groups) else {}
-
-
-def _matches(fitted: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Returns where each digest is among the fit's, or -1. Another spelling will do, unless that told some apart."""
-    places, spelling_counts = np.full(len(wanted), -1), len(np.unique(fitted // SPELLING)) < len(fitted)
-    for coarseness in (1,) if spelling_counts else (SPELLING, 1):
-        keys, firsts, counts = np.unique(fitted // coarseness, return_index=True, return_counts=True)
-        at = np.searchsorted(keys, wanted // coarseness).clip(max=len(keys) - 1)
-        places = np.where((keys[at] == wanted // coarseness) & (counts[at] == 1), firsts[at], places)
-    return places
 
 
 def kept_for(plate: Recalled, kept: Sequence[Groups]) -> Groups | None:

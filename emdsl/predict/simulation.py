@@ -21,6 +21,7 @@ from emdsl.data.encoding.sizes import settled_sizes
 from emdsl.data.groups.grouping import codes_of, grouped, nesting_in, side_by_side
 from emdsl.data.output.columns import Columns, unused_name
 from emdsl.data.sources.opening import Input, open_table
+from emdsl.data.tables.cells import as_objects, values_of
 from emdsl.data.tables.names import find
 from emdsl.data.tables.table import Table
 from emdsl.data.times.timeline import in_time
@@ -39,11 +40,9 @@ from emdsl.rows.blocks import Arrays, Block, combinations_of
 from emdsl.rows.handling import by_row, joined, spelt_out, take, with_cells
 
 MAX_CELLS = 500_000_000
-ROWS, GROUP_SIZE, BRANCHING = (
-    100,
-    10,
-    3,
-)  # where neither a fit nor a table says: rows, those of a group, groups of a group
+# Where neither a fit nor a table says: the rows, those of a group, and the groups of a group.
+ROWS, GROUP_SIZE, BRANCHING = 100, 10, 3
+TIME = "#time "  # among the cells, before the name of the column by which the series were sorted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,11 +171,12 @@ def _is_named(variable: Variable, table: Table, choices: Choices) -> bool:
 
 
 def _rows(table: Table, encoder: Encoder) -> Block:
-    """Returns the table's rows, which keep the columns that their covariates are made from."""
-    parts = []
-    for batch in table.batches(encoder.used):
+    """Returns the table's rows, which keep their times and the columns that their covariates are made from."""
+    parts, times = [], {table.names.index(table.clock.name)} - {*encoder.used} if table.clock else set()
+    for batch in table.batches(sorted({*encoder.used, *times})):
         (part, void), sources = encoder(batch), encoder.sources(batch) if encoder.designs else {}
         part = with_cells(part, {SOURCES + name: sources[name] for name in encoder.designs})
+        part = with_cells(part, {TIME + table.names[at]: as_objects(values_of(batch.columns[at])) for at in times})
         parts.append(take(part, np.flatnonzero(~void)))
     if not any(parts):
         raise DataError(f"{table.title} has no rows")
@@ -214,7 +214,9 @@ def simulated(
         raise UsageError(f"a sample is limited to {MAX_CELLS:,} cells")
     # How values are censored is learnt from all the table's rows.
     rows = _given_rows(model, scenario, max(n, len(scenario.given)) if n and scenario.given and model.censored else n)
-    table = Columns(zip(scenario.groups, np.atleast_2d(rows.labels)) if rows.labels is not None else {})
+    table = Columns(zip(scenario.groups, np.atleast_2d(rows.labels)[:, :n]) if rows.labels is not None else {})
+    if scenario.given and (model.group or len(rows) <= len(scenario.given)):  # else one series would repeat its times
+        table |= {name.removeprefix(TIME): rows[name][:n] for name in rows.cells if name.startswith(TIME)}
     if model.group_columns[1:]:  # a draw needs only what the model itself states
         model = nested(model, stated_nesting(model))
         model = nested(model, nesting_in(model, codes_of(model, rows)))

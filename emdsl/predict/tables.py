@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from emdsl.data.binding import encoded
-from emdsl.data.columns.assignment import GROUP
+from emdsl.data.columns.assignment import GROUP, WEIGHT
 from emdsl.data.columns.request import Choices
 from emdsl.data.encoding.tally import Tally
 from emdsl.data.groups.grouping import has_group, labelled_groups, side_by_side
@@ -15,10 +15,11 @@ from emdsl.data.output.columns import unused_name
 from emdsl.data.output.parts import Part, repeated
 from emdsl.data.tables import cells, missing
 from emdsl.data.tables.table import Batch
-from emdsl.errors import DataError, listing, plural
-from emdsl.predict import forecast, recall
+from emdsl.errors import DataError, listing, plural, quote
+from emdsl.predict import forecast
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.reading import reader
+from emdsl.predict.slots import slots
 from emdsl.rows.blocks import Arrays, Block
 from emdsl.rows.handling import joined, take, with_cells
 
@@ -78,6 +79,9 @@ class Predicted:
         if names := [name for name in model.group_columns if name not in self.encoder.group_names]:
             fate = "its rows are taken as one new series" if model.is_series else "each row is taken as a new group"
             self.remarks.append(f"{title} has no column for {listing(names)}, so {fate}.")
+        weights = record.data["weights"]
+        if weights and model.shared_plates and WEIGHT not in self.encoder.positions:
+            self.remarks.append(f"{title} has no column for the weights {quote(weights)}, so each row counts once.")
 
     @property
     def notices(self) -> list[str]:
@@ -140,4 +144,4 @@ class Predicted:
         if not len(rows):
             return rows
         rows = labelled_groups(model, rows, encoder.columns, encoder.drop_incomplete, is_predicted=True)
-        return replace(with_cells(rows, recall.slots(model, self.fitted.record, rows, self.remarks)), labels=None)
+        return replace(with_cells(rows, slots(model, self.fitted.record, rows, self.remarks)), labels=None)

@@ -45,7 +45,7 @@ class Axis:
     label: str = ""
     span: Span | None = None  # by default it holds the marks
     ticks: Sequence[tuple[float, str]] = ()  # by default they are round numbers
-    scale: Literal["linear", "log", "whole"] = "linear"
+    scale: Literal["linear", "log", "whole", "dates"] = "linear"  # dates are days since 1970
 
 
 @dataclass(frozen=True)

@@ -137,6 +137,9 @@ def _set_scale(axis: Axis, axes: Any, name: str, most_ticks: int | str) -> None:
         axes.set(**{f"{name}scale": "log"})
         drawn.set_major_formatter("{x:g}")  # the usual labels are mathematics, which is not parsed
         drawn.set_minor_formatter("")
+    elif axis.scale == "dates":
+        drawn.set_major_locator(locator := _matplotlib("matplotlib.dates").AutoDateLocator())
+        drawn.set_major_formatter(_matplotlib("matplotlib.dates").ConciseDateFormatter(locator))
     elif not axis.ticks:
         drawn.get_major_locator().set_params(integer=axis.scale == "whole", nbins=most_ticks)
 

@@ -11,18 +11,22 @@ import numpy as np
 
 from emdsl.algebra.evaluate import tabulate
 from emdsl.algebra.indices import holds
+from emdsl.data.binding import Bound
 from emdsl.data.columns.design import SOURCES
+from emdsl.data.tables.cells import text_of
+from emdsl.data.times.dates import DAY
 from emdsl.derive.implied import NoFormula, conditional_mean
 from emdsl.language.laws import Categorical, Tensor
 from emdsl.language.model.ir import Model
-from emdsl.language.model.sampling import as_given, can_be_drawn, draw, totals_key
+from emdsl.language.model.sampling import as_given, can_be_drawn, draw, openings, totals_key
 from emdsl.language.model.variables import Variable
 from emdsl.predict import forecast
 from emdsl.predict.columns import entry_names, stems
-from emdsl.predict.conditioning import Marginals, in_blocks, marginals_of
+from emdsl.predict.conditioning import Marginals, in_blocks, marginals_of, outcome_means
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.labels import class_names
 from emdsl.predict.prediction import Notices, value_columns
+from emdsl.present.charts import Axis, short
 from emdsl.present.covariates import Covariate, Covariates
 from emdsl.rows.blocks import Arrays, Block
 from emdsl.rows.datasets import Dataset
@@ -66,10 +70,10 @@ def _mean_formula(variable: Variable) -> Tensor | None:
 
 
 class Scene:
-    """`rows` are some of the data, with each group's rows together."""
+    """`rows` are some of the data, with each group's rows together. The `table` has their times and their labels."""
 
-    def __init__(self, fitted: FittedModel, rows: Block, draws: int = DRAWS) -> None:
-        self._fitted, self.rows, self.draws = fitted, rows, draws
+    def __init__(self, fitted: FittedModel, rows: Block, draws: int = DRAWS, table: Bound | None = None) -> None:
+        self._fitted, self.rows, self.draws, self._table = fitted, rows, draws, table
         self.model, self.record, self.known = fitted.model, fitted.record, fitted.known
         self.latent = _pictured_class(self.model)
         self.first_class = self.latent.states[0] if self.latent and self.latent.states else 1
@@ -80,6 +84,25 @@ class Scene:
 
     def under(self, params: Arrays) -> "Scene":
         return Scene(self._fitted.under(params), self.rows, self.draws)
+
+    # The table
+
+    @cached_property
+    def time_axis(self) -> tuple[Axis, np.ndarray]:
+        """The axis along which a series runs, and the place on it of each step and of each that is forecast."""
+        steps, clock = np.arange(len(self.continued)), self._table.clock if self._table else None
+        if not clock or self.model.group or len(known := np.flatnonzero(np.isfinite(clock.times))) < 2:
+            return Axis("row"), steps + 1.0
+        usual, name = np.ptp(clock.times[known]) / np.ptp(known), short(clock.name)
+        places = np.interp(steps, known, clock.times[known]) + usual * (steps - known[-1]).clip(0)
+        return (Axis(name, scale="dates"), places / DAY) if clock.has_dates else (Axis(name), places)
+
+    def group_names(self, grouping: str) -> list[str]:
+        """Returns the labels of a grouping's groups, or none if the rows are only a sample."""
+        if not self._table or self._table.data.count > len(self.rows):
+            return []
+        labels = np.hstack(self._table.tally.labels[grouping])
+        return [short(", ".join(map(text_of, group))) for group in labels.T.tolist()]
 
     # The model's structure
 
@@ -124,6 +147,15 @@ class Scene:
         """Returns the pictured class's probabilities [class, row]."""
         return marginals.tables[self.latent.name] if self.latent else np.ones((1, len(marginals.rows)))
 
+    @cached_property
+    def with_deviations(self) -> Marginals:
+        """The marginals with the deviation of every continuous latent, which takes longer."""
+        return marginals_of(self._fitted, self.rows, all_deviations=True)
+
+    def chances(self, variable: Variable) -> np.ndarray:
+        """Returns the fitted probability of each label in each row, as [level, column, row]."""
+        return outcome_means(self._fitted, self.rows, variable)
+
     def entry_names(self, latent: Variable) -> list[str]:
         return entry_names(self.model, latent, self.known, self.record.levels)
 
@@ -157,27 +189,28 @@ class Scene:
 
     # Draws
 
-    def _draw(self, given: Block) -> Arrays:
+    def _draw(self, given: Block, begun: Arrays | None = None) -> Arrays:
         """Returns every variable by row, with those drawn that `given` lacks.
 
         The seed is always the same, so that a curve through several such draws is smooth.
         """
-        drawn = draw(self.model, self.known, given, np.random.default_rng(0))
+        drawn = draw(self.model, self.known, given, np.random.default_rng(0), begun=begun)
         sources = {name: cells for name, cells in given.cells.items() if name.startswith(SOURCES)}
         return sources | {v.name: by_row(given, drawn[v.name], v.held_by.of) for v in self.model.variables}
 
     @cached_property
     def drawn(self) -> Arrays:
-        """Uncensored draws from the fit at the data's covariates. Latents of the whole table are as fitted."""
+        """Uncensored draws from the fit at the data's covariates and first values. Once latents are as fitted."""
         repeats = max(1, min(self.draws, self.draws * CELLS_PER_DRAW // self._width) // len(self.rows))
         places, weight = np.tile(np.arange(len(self.rows)), repeats), self.rows.weight
         if self.rows.first is None:
             places = np.random.default_rng(1).choice(len(weight), len(places), p=weight / weight.sum())
-        given = take(as_given(self.model, self.rows), places)
+        rows = take(self.rows, places)
         once = [latent.name for latent in self.model.latents if latent.is_once]
         draws = self._posterior_draws(np.arange(1)) if once else {}
-        turns = np.arange(len(given.starts)) % POSTERIOR_DRAWS
-        return self._draw(with_cells(given, {name: draws[name][..., turns, 0] for name in once}))
+        turns = np.arange(len(rows.starts)) % POSTERIOR_DRAWS
+        given = with_cells(as_given(self.model, rows), {name: draws[name][..., turns, 0] for name in once})
+        return self._draw(given, openings(self.model, rows))
 
     def _posterior_draws(self, places: np.ndarray | None = None) -> Arrays:
         """Returns joint draws from the posterior of the rows, or of some places in each block, as [..., draw, row]."""
@@ -231,13 +264,15 @@ class Scene:
 
         For labels it is their probabilities: [column, level, table].
         """
-        if formula := _mean_formula(variable):
+        if not variable.lagged and (formula := _mean_formula(variable)):
             values = {v.array: np.concatenate([rows[v.name] for rows in tables], -1) for v in self.model.variables}
             places = dict.fromkeys(self.model.units, np.arange(len(tables) * _count(tables[0])) + 1)
             axes = [*filter(None, [variable.axis]), *formula.axes]
             means = tabulate(formula.body, axes, self.known | values, places)
         else:
-            means = np.concatenate([self._drawn_again(rows, {variable.name})[variable.name] for rows in tables], -1)
+            # The rows have left their series, so an outcome that needs its past stays as it was drawn.
+            tables = tables if variable.lagged else [self._drawn_again(rows, {variable.name}) for rows in tables]
+            means = np.concatenate([rows[variable.name] for rows in tables], -1)
             if variable.levels is not None:
                 means = means[..., None, :] == np.array(variable.state_range(self.known))[:, None]
         means = np.nanmean(means.reshape(*means.shape[:-1], len(tables), -1), -1)

@@ -230,3 +230,14 @@ def test_csv_keeps_every_digit_and_every_cell():
     _, *rows = csv.reader(io.StringIO(Columns(x=numbers, text=texts).render("csv"), newline=""))
     assert np.array_equal([float(row[0] or "nan") for row in rows], numbers, equal_nan=True)
     assert [row[1] for row in rows] == list(texts) and rows[-2][0] == "3"
+
+
+@pytest.mark.parametrize("suffix, read", [("parquet", pd.read_parquet), ("xlsx", pd.read_excel)])
+def test_words_that_the_model_reads_as_numbers_stay_words(cli, suffix, read):
+    table = pd.DataFrame({"arm": ["old", "new"] * 4, "smokes": ["yes", "yes", "no", "no"] * 2, "dose": range(8)})
+    table["y"] = ["well", "ill", "ill", "well", "ill", "well", "well", "ill"]
+    table.to_csv("in.csv", index=False)
+    text = "param b[P] : real\ndata x[P] from arm, smokes, dose\nobserved y ~ Bernoulli(logistic(b @ x))"
+    parsed(text).fit("in.csv", levels={"y": ["well", "ill"]}).save("fit.json")
+    cli("predict", "fit.json", "in.csv", "-o", f"out.{suffix}")
+    assert read(f"out.{suffix}")[list(table)].to_dict("list") == table.to_dict("list")

@@ -60,7 +60,7 @@ def at(text, data, **params):
     """A fit with these values in place of its estimates."""
     fit = parsed(text).fit(data, init=params, restarts=1, max_iter=1)
     record = replace(fit._record, params={name: np.asarray(params[name], float) for name in fit.params})
-    return emdsl.Fit(fit._compiler, record, None)
+    return emdsl.Fit(fit._compiler, record, fit._bound)
 
 
 def random_params(program, rng, spread=0.6):

@@ -7,7 +7,8 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from helpers.world import DATA, EVERY_MODEL, LAYERED, World, bundled, parsed
+from helpers.world import DATA, EVERY_MODEL, LAYERED, World, at, bundled, parsed
+from scipy import stats
 
 import emdsl
 from emdsl.data import binding
@@ -129,3 +130,51 @@ def test_a_group_that_is_a_typed_date_is_known_as_text():
     days = ["2020-01-01", "2020-01-02", "2020-01-03"]
     fit = parsed(INTERCEPTS).fit(pd.DataFrame({"g": pd.to_datetime(days * 2), "y": [1, 2, 3, 1.01, 2.01, 3.01]}))
     assert fit.predict({"g": days}, fitted=True)["u"] == pytest.approx([1, 2, 3], abs=0.02)
+
+
+def test_a_new_rater_is_judged_on_the_items_as_they_were_fitted():
+    text = """param m : real\nlatent r per rater ~ Normal(0, sd=1)\nlatent e per item ~ Normal(0, sd=2)
+observed y ~ Normal(m + r + e, sd=1)"""
+    rater, item = np.divmod(np.arange(24), 4)
+    table = {"rater": rater, "item": item, "y": 2.0 * item + np.sin(np.arange(24))}
+    fit = at(text, table, m=3)
+    covariance = (rater[:, None] == rater) + 4 * (item[:, None] == item) + np.eye(24)
+    link = 4.0 * (item == 3)
+    mean, variance = link @ np.linalg.solve(covariance, table["y"] - 3), 4 - link @ np.linalg.solve(covariance, link)
+    scored = fit.predict({"rater": [9, 8], "item": [3, 7], "y": [5, 5]})
+    assert scored["r"] == pytest.approx([(5 - 3 - mean) / (2 + variance), (5 - 3) / (2 + 4)])
+    with pytest.warns(UserWarning, match="only the outcomes in this table are used") as told:
+        assert fit.predict({"rater": [0], "item": [3], "y": [5]})["r"] == pytest.approx(2 / 6)
+    assert len(told) == 2
+
+
+def test_a_forecast_from_the_last_row_keeps_the_effect_of_its_group():
+    text = "param b : real\nlatent u per firm ~ Normal(0, sd=1)\nobserved y ~ Normal(u + b * previous(y), sd=1)"
+    fit = at(text, {"firm": [1, 1, 1, 2, 2], "y": [2.0, 4, 5, 0, 1]}, b=0.5)
+    u = ((4 - 1) + (5 - 2)) / 3
+    assert fit.predict({"firm": [1], "y": [5]}, ahead=1)["y_mean"][1] == pytest.approx(u + 2.5)
+
+
+@pytest.mark.parametrize(
+    "lines, options, notice",
+    [
+        ("data x\nlatent u per g ~ Normal(m * x, sd=1)", {}, "another value of x does not change"),
+        ("latent u per g ~ Markov(Normal(m, sd=1), Normal(previous(u), sd=1))", {}, "2 series with no outcome began"),
+        ("latent u per g ~ Normal(m, sd=1)", {"weights": "w"}, "no column for the weights 'w'"),
+    ],
+)
+def test_what_a_new_table_cannot_use_is_told(lines, options, notice):
+    table = {"g": [1, 1, 2, 2], "x": [1, 1, 2, 2], "w": [1, 2, 1, 2], "y": [1.0, 2, 4, 3]}
+    fit = parsed(f"param m : real\n{lines}\nobserved y ~ Normal(u, sd=1)").fit(table, **options)
+    with pytest.warns(UserWarning, match=notice):
+        fit.predict({"g": [1, 2], "x": [3, 3]}, fitted=True)
+
+
+def test_beta_and_dirichlet_posteriors_are_recalled():
+    text = "param a : positive\nlatent p per g ~ Beta(a, 2)\nobserved y ~ Binomial(9, p)"
+    recalled = at(text, {"g": [1, 1, 2], "y": [3, 5, 1]}, a=3).predict({"g": [1]}, fitted=True)
+    assert [*recalled["p"], *recalled["p_sd"]] == pytest.approx([stats.beta(11, 12).mean(), stats.beta(11, 12).std()])
+    text = "param a[3] : positive\nlatent p[3] per g ~ Dirichlet(a)\nobserved y ~ Categorical(p)"
+    recalled = at(text, {"g": [1, 1, 1, 2], "y": [1, 1, 2, 3]}, a=[1, 2, 3]).predict({"g": [1]}, fitted=True)
+    assert [recalled[f"y_mean_{level}"][0] for level in (1, 2, 3)] == pytest.approx([1 / 3] * 3)
+    assert recalled["p_1_sd"] == pytest.approx(stats.beta(3, 6).std())

@@ -43,7 +43,7 @@ def test_a_diagnosis_has_only_the_real_classes(fit):
 
 
 def test_the_picture_has_each_class_at_its_density(fit):
-    (chart,) = fit._panels(TABLE, None)[0].charts
+    (chart,) = fit._panels(fit._table(TABLE), None)[0].charts
     curves = [layer for layer in chart.layers if layer.kind == "line" and layer.label.startswith("z=")]
     for curve, share, mean in zip(curves, PARAMS["pi"], PARAMS["m"], strict=True):
         assert curve.y == approx(share * stats.norm.pdf(curve.x, mean, np.sqrt(3)))

@@ -92,3 +92,18 @@ def test_a_group_with_an_impossible_rating_gets_no_posterior():
     with pytest.warns(UserWarning, match="2 rows, of which row 3 is the first, cannot happen.*'rating'"):
         columns = fit.predict({"item": [1, 1, 2, 2], "rater": list("abab"), "rating": [1, 1, 1, 2]})
     assert np.isnan(columns["z_1"]).tolist() == [False, False, True, True]
+
+
+def test_a_sample_has_the_times_of_its_steps():
+    table = {"g": ["a", "a", "a", "b", "b"], "year": [2004, 2001, 2002, 2001, 2002], "y": [1.0, 3, 2, 5, 4]}
+    text = """param m : real\nlatent u per g ~ Markov(Normal(m, sd=1), Normal(previous(u), sd=1))
+observed y ~ Normal(u, sd=1)"""
+    drawn = parsed(text).fit(table, time="year").sample(data=table)
+    assert list(drawn) == ["g", "year", "y"] and drawn["year"].tolist() == [2001, 2002, 2003, 2004, 2001, 2002]
+
+
+def test_a_few_rows_of_censored_groups_have_as_many_labels():
+    table = {"g": [1, 1, 2, 2, 3, 3], "y": [1.0, 3, 2, 5, 4, 1], "seen": [1, 0, 1, 1, 0, 1]}
+    text = """param r : positive\ndata seen\nlatent h per g ~ Gamma(2, rate=2)
+observed y ~ Censored(Exponential(rate=r * h), event=seen)"""
+    assert list(map(len, parsed(text).fit(table).sample(3, data=table).values())) == [3, 3, 3]

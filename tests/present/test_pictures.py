@@ -71,7 +71,7 @@ def fitted(text, params, data):
 
 
 def panels(fit, truth=None):
-    return fit._panels(None, None, truth)
+    return fit._panels(fit._bound, None, truth)
 
 
 def lines(chart):
@@ -219,3 +219,53 @@ def test_residuals_stand_beside_the_pattern_that_a_right_model_gives():
     _, drawn, data = fit.diagnose(table)._panels[0].charts[0].layers
     assert (drawn.label, data.label) == ("a drawn table", "the data")
     assert np.polyfit(drawn.x, drawn.y, 1) == approx(np.polyfit(data.x, data.y, 1))
+
+
+def test_an_autoregression_is_drawn_on_from_the_first_values_of_the_data():
+    text = "param b[3] : real\ndata t\nobserved y per subject ~ Normal(b[1] + b[2] * previous(y) + b[3] * t, sd=1)"
+    fit, table = fitted(text, {"b": [10, 0.9, 0.2]}, VISITS | {"y": np.full(300, 100.0)})
+    histogram, in_order, *_ = panels(fit)
+    density, means = lines(histogram.charts[0])["the fit"], lines(in_order.charts[0])["mean, given the past"]
+    assert np.average(density.x, weights=density.y) == approx(table["y"].mean(), abs=0.4)
+    assert means.y[means.x == 2] == approx(fit.params["b"] @ [1, 100, 1])
+
+
+def test_a_series_that_stops_at_a_death_agrees_with_its_own_moves():
+    table = {"id": [1, 1, 1, 1, 2, 2, 3, 3, 3], "y": [1, 1, 1, 2, 1, 2, 1, 1, 1]}
+    fit = parsed("param p : probability\nobserved y per id ~ Categorical([[1 - p, p], [0, 1]][previous(y)])").fit(table)
+    assert lines(panels(fit)[0].charts[0])["the fit, given the past"].y[[0, 3]] == approx([7 / 9, 2 / 9], 1e-4)
+
+
+@pytest.mark.parametrize(
+    "times, first, last, scale",
+    [(np.arange(1990, 2010), 1990, 2009, "linear"), ([f"1970-02-{day:02}" for day in range(1, 21)], 31, 50, "dates")],
+)
+def test_a_series_runs_along_its_times(times, first, last, scale):
+    kept = np.r_[19:8:-1, :7]
+    fit = bundled("local_level").fit({"when": np.array(times)[kept], "y": np.sin(kept)}, time="when")
+    (chart,) = panels(fit)[0].charts
+    assert (chart.x.label, chart.x.scale) == ("when", scale)
+    assert lines(chart)["smoothed mean"].x[1:] == approx(np.arange(first, last + 1))
+    assert lines(chart)["forecast"].x == approx(last + np.arange(1, 4))
+
+
+def test_groups_are_shown_by_their_labels():
+    table = {"subject": np.tile(["low", "high", "mid"], 4), "t": np.repeat(np.arange(4.0), 3)}
+    table["y"] = np.tile([0, 20, 10], 4) + np.sin(np.arange(12))
+    text = (
+        "param b[2] : real\ndata t\nlatent u per subject ~ Normal(b[1], sd=9)\nobserved y ~ Normal(u + b[2] * t, sd=1)"
+    )
+    _, subjects, effects, *_ = panels(parsed(text).fit(table))
+    assert {chart.title: round(chart.layers[-1].y.mean(), -1) for chart in subjects.charts} == {
+        "low": 0,
+        "high": 20,
+        "mid": 10,
+    }
+    assert effects.charts[0].x.ticks == [(1, "low"), (2, "mid"), (3, "high")]
+
+
+def test_a_censored_time_has_the_residual_of_its_expected_value():
+    table = {"y": np.arange(1.0, 21), "seen": np.arange(20) % 2}
+    fit = parsed("param r : positive\ndata seen\nobserved y ~ Censored(Exponential(rate=r), event=seen)").fit(table)
+    dots = fit.diagnose(table)._panels[0].charts[0].layers[-1]
+    assert dots.y == approx(table["y"] - table["seen"] * 21, abs=1e-3)

@@ -292,7 +292,7 @@ def test_more_groups_need_no_more_memory(on_disk, monkeypatch):
 def test_a_streamed_series_can_be_plotted_but_not_bootstrapped(on_disk):
     path = on_disk(steps())
     fit = series.fit(path, restarts=1, max_iter=2)
-    assert len(fit._panels(None, None)) == len(fit._panels(path, None)) == len(fit._panels(steps(), None))
+    assert len({len(fit._panels(fit._table(data), None)) for data in (None, path, steps())}) == 1
     with pytest.raises(emdsl.Error, match="rows in memory"):
         path = on_disk(groups(20, 5).rename(columns={"g": "subject", "w": "t"}))
         bundled("growth_mixture").select(path, K=[1, 2], lrt=1, restarts=1, max_iter=2)

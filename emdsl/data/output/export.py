@@ -33,7 +33,7 @@ def _write_gzip(sep: str, parts: Iterable[Part], file: IO[bytes]) -> None:
 
 
 def _number(text: str) -> float | None:
-    value = cells.number(text.strip(), POINT, truth=True)
+    value = cells.number(text.strip(), POINT, truth=False)
     return value if value == value else None
 
 

@@ -19,7 +19,7 @@ class Part(dict[str, Column]):
     def __init__(self, *columns: Mapping[str, Column]) -> None:
         super().__init__(*columns)
         self.index: Any = None  # of a pandas frame
-        self.from_text: dict[str, bool] = {}  # columns of a text file, and whether the model read them as numbers
+        self.from_text: dict[str, bool] = {}  # columns of a text file, and whether they are numbers that were read
 
     def copied(self) -> "Part":
         return copy.copy(self)
@@ -48,7 +48,7 @@ def repeated(table: Table, batch: Batch, encoder: Encoder) -> Part:
         column = batch.columns[position] if position in numeric else batch.as_written(position)
         part[name] = _with_points(column, notation, position in numeric) if table.is_sheet else column
         if table.is_sheet and not isinstance(column, np.ndarray):
-            part.from_text[name] = position in numeric and cells.signs_in(column) is None
+            part.from_text[name] = position in numeric and not cells.numbers(column, notation)[1].any()
     part.index = table.index
     return part
 

@@ -46,6 +46,15 @@ class Flaw:
     spares_covariates: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Clock:
+    """The column by which a table's rows were put in order."""
+
+    name: str
+    times: np.ndarray  # of each row, and NaN in a step that was added
+    has_dates: bool  # whether those are seconds since 1970
+
+
 @dataclass(frozen=True, kw_only=True)
 class Table:
     """A source of rows, which can be read again and again, a batch at a time."""
@@ -68,6 +77,7 @@ class Table:
     doubts: list[str] = field(default_factory=list)  # about the order of its rows
     settled: Mapping[str, Any] = field(default_factory=dict)  # what a fit keeps, to read other tables alike
     origin: "tuple[Table, np.ndarray] | None" = None  # the table that it was sorted from, and each row's place there
+    clock: Clock | None = None
     # The cells of its times, so many steps past the end of the series of each of some rows.
     later: Callable[[np.ndarray, np.ndarray], Mapping[int, list[Any]]] = lambda rows, steps: {}
 

@@ -13,7 +13,7 @@ from emdsl.data.sources.opening import FILE_ORDER, Input
 from emdsl.data.tables import cells, missing
 from emdsl.data.tables.gathering import gathered, rearranged
 from emdsl.data.tables.names import require
-from emdsl.data.tables.table import Batch, Table
+from emdsl.data.tables.table import Batch, Clock, Table
 from emdsl.data.times import dates, file_order
 from emdsl.data.times.calendars import Calendar, Ordering
 from emdsl.errors import DataError, plural, quote
@@ -174,7 +174,9 @@ class _Timeline:
             ends = last[np.searchsorted(self.series[last], self.series[rows[like]])]
             return {self.position: self._cells(ends, steps)}
 
-        return replace(table, notes=[*table.notes, note], doubts=doubts, settled=settled, later=later)
+        times = np.where(np.diff(rows, prepend=-1) != 0, order.times.values[rows], np.nan)
+        clock = Clock(name, times, has_dates=order.times.spelling != dates.NUMBERS)
+        return replace(table, notes=[*table.notes, note], doubts=doubts, settled=settled, clock=clock, later=later)
 
 
 def _after_carries(order: Ordering) -> np.ndarray:

@@ -16,6 +16,7 @@ from emdsl.language.model.variables import Variable
 from emdsl.language.model.windows import times_counted
 from emdsl.predict.conditioning import in_blocks, outcome_means
 from emdsl.predict.filtering import predicted_moments
+from emdsl.predict.fitted import true_mean
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.present.charts import COLOURS, GREY, Axis, Chart, Layer, Panel, short
 from emdsl.present.scene import pictured_rows
@@ -35,12 +36,13 @@ class Residuals:
 
     name: str
     cells: np.ndarray
+    true: np.ndarray  # the same, but where a cell is censored the mean of its true value
     means: np.ndarray
     is_count: bool
     follows: np.ndarray  # the rows of a series that have one before them
 
     def figures(self) -> Iterator[tuple[str, np.ndarray]]:
-        centred = (residuals := self.cells - self.means) - np.nanmean(residuals, 1, keepdims=True)
+        centred = (residuals := self.true - self.means) - np.nanmean(residuals, 1, keepdims=True)
         deviation = np.nanstd(centred, 1)
         scores = centred / deviation[:, None]
         yield from (
@@ -94,9 +96,8 @@ def _some(fitted: FittedModel, rows: Block) -> Block:
     model = fitted.model
     laws = (law for variable in model.observed for law in variable.branches)
     is_users = any(isinstance(law, Density) and not law.distribution.built_in for law in laws)
-    is_costly = is_users and any(
-        not latent.states for latent in model.latents
-    )  # an integral for each row of each table
+    # The mean of a user's law, over a continuous latent, is an integral for each row of each table.
+    is_costly = is_users and any(not latent.states for latent in model.latents)
     most = FEW_ROWS if is_costly else min(MAX_ROWS, max(FEW_ROWS, MAX_CELLS // width(rows)))
     if (rows.weight != 1).any():
         total = min(rows.weight.sum(), most) if rows.first is None else rows.weight.sum()
@@ -122,13 +123,21 @@ def _residuals(fitted: FittedModel, rows: Block) -> Iterator[Residuals]:
     follows = np.flatnonzero(rows.steps(model.series) > 1) if model.is_series else np.empty(0, int)
     for variable in variables:
         assert variable.law
-        counted = np.where(times_counted(variable, every) > 0, every[variable.name], np.nan)
-        both = (table.reshape(-1, 1 + TABLES, len(rows)) for table in (counted, _means(fitted, every, variable)))
-        names = [variable.name] if variable.ends else record.sources(variable.name)
-        for name, cells, means in zip(names, *both):
+        tables = every[variable.name], _true_values(fitted, every, variable), _means(fitted, every, variable)
+        is_counted, shape = times_counted(variable, every) > 0, (-1, 1 + TABLES, len(rows))
+        names = record.sources(variable.name)
+        if variable.ends or not variable.axis and [record.sources(v.name) for v in variables].count(names) > 1:
+            names = [variable.name]  # competing risks share their column
+        for name, cells, true, means in zip(names, *(np.where(is_counted, t, np.nan).reshape(shape) for t in tables)):
             is_count = variable.law.support.whole or bool((cells[1:] == 0).any())
-            if np.isfinite(residuals := cells - means).any(1).all() and np.nanstd(residuals, 1).min() > 0:
-                yield Residuals(name=name, cells=cells, means=means, is_count=is_count, follows=follows)
+            if np.isfinite(residuals := true - means).any(1).all() and np.nanstd(residuals, 1).min() > 0:
+                yield Residuals(name=name, cells=cells, true=true, means=means, is_count=is_count, follows=follows)
+
+
+def _true_values(fitted: FittedModel, rows: Block, outcome: Variable) -> np.ndarray:
+    if not outcome.censoring:
+        return rows[outcome.name]
+    return np.hstack([true_mean(posterior, outcome) for posterior in in_blocks(fitted, rows)])
 
 
 def _means(fitted: FittedModel, rows: Block, outcome: Variable) -> np.ndarray:
@@ -140,7 +149,7 @@ def _means(fitted: FittedModel, rows: Block, outcome: Variable) -> np.ndarray:
 
 
 def _panel(column: Residuals) -> Panel:
-    residuals = column.cells - column.means
+    residuals = column.true - column.means
     size = np.full(residuals.shape[1], np.clip(22 / np.sqrt(residuals.shape[1]), 0.55, 1.3))
     by_fitted = [
         Layer("rule", y=[0], colour=GREY, style="thin"),

@@ -58,7 +58,7 @@ def draw(
         if not can_be_drawn(model, variable):
             raise FitError(f"cannot draw {variable.name}: later rows need its recorded value, which no limits settle")
     steps = given.steps(model.series)
-    kept = {**(begun or {}), **(_unexplained(model, table, steps) if table else {})}
+    kept = {**(begun or {}), **(openings(model, table) if table else {})}
     before_limits: dict[Array, np.ndarray] = {}
 
     def target(variable: Variable) -> Target:
@@ -127,10 +127,10 @@ def _target(model: Model, known: Values, given: Block, variable: Variable, kept:
     )
 
 
-def _unexplained(model: Model, table: Block, steps: np.ndarray) -> Arrays:
+def openings(model: Model, table: Block) -> Arrays:
     """Returns the outcomes of the first rows, whose lines would need a row before them, and NaN for the rest."""
     looking_back = (v for v in model.observed if v.reach and v.name in table.cells)
-    return {v.name: np.where(steps <= v.reach, table[v.name], np.nan) for v in looking_back}
+    return {v.name: np.where(table.steps(model.series) <= v.reach, table[v.name], np.nan) for v in looking_back}
 
 
 def _in_order(waiting: list[Variable]) -> Iterator[list[Variable]]:

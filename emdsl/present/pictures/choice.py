@@ -15,7 +15,7 @@ from emdsl.present.scene import Scene
 
 MAX_VARIABLES = 6  # that are pictured
 MAX_SCATTERED = 4  # columns, past which scatter plots alone no longer show how the classes differ
-MAX_GROUPS = 200
+MAX_GROUPS, MAX_NAMED = 200, 30  # whose effects are shown, and shown with their labels
 
 Picture = Callable[[View, Variable], Panel]
 
@@ -50,8 +50,8 @@ def _of_latents(view: View) -> Iterator[Panel]:
     for state in scene.model.evolving[:MAX_VARIABLES]:
         yield series.states(scene, state)
     for latent in scene.model.latents:
-        if latent.group and not latent.is_chain and (deviations := scene.marginals.deviations(latent)) is not None:
-            yield _effects(scene, latent, deviations)
+        if latent.group and not (latent.is_chain or latent.states):
+            yield _effects(scene, latent)
 
 
 def pictures_of(view: View, variable: Variable) -> Iterator[Picture]:
@@ -95,10 +95,12 @@ def _is_growth(scene: Scene, variable: Variable) -> bool:
     return scene.latent in scene.causes(variable) and variable not in scene.model.children(scene.latent)
 
 
-def _effects(scene: Scene, latent: Variable, row_deviations: np.ndarray) -> Panel:
-    starts, charts = scene.rows.per(latent.group).starts, []
+def _effects(scene: Scene, latent: Variable) -> Panel:
+    row_deviations = scene.with_deviations.deviations(latent)
+    assert latent.group and row_deviations is not None
+    starts, labels, charts = scene.rows.per(latent.group).starts, scene.group_names(latent.group), []
     moments = scene.marginals.means(latent)[:, starts], row_deviations[:, starts]
-    for name, means, deviations in zip(scene.entry_names(latent), *moments):
+    for name, means, deviations in zip(scene.entry_names(latent)[:MAX_VARIABLES], *moments):
         order = np.argsort(means)[:: math.ceil(len(means) / MAX_GROUPS)]
         ends = np.clip(
             means[order, None] + deviations[order, None] * [-1.96, 1.96], latent.array.low, latent.array.high
@@ -108,10 +110,8 @@ def _effects(scene: Scene, latent: Variable, row_deviations: np.ndarray) -> Pane
             Layer("rule", y=[means.mean()], colour=GREY, style="thin dashed"),
             Layer("dots", np.arange(len(order)) + 1, means[order], size=np.full(len(order), 1.4), colour=COLOURS[0]),
         ]
-        x = Axis(f"{latent.group}, by rank" + " among some" * (len(order) < len(means)), scale="whole")
+        ticks = [(rank, labels[group]) for rank, group in enumerate(order, 1)] if 0 < len(labels) <= MAX_NAMED else []
+        x = Axis(f"{latent.group}, by rank" + " among some" * (len(order) < len(means)), ticks=ticks, scale="whole")
         charts.append(Chart(x, Axis(short(name)), layers, notes=["The dashed line is the average over the groups."]))
-    return Panel(
-        f"The posterior mean of {latent.name} for each {latent.group}, ± 1.96 standard deviations",
-        charts,
-        height=3,
-    )
+    title = f"The posterior mean of {latent.name} for each {latent.group}, ± 1.96 standard deviations"
+    return Panel(title, charts, height=3, across=2)

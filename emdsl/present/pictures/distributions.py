@@ -112,11 +112,16 @@ def answer_shares(view: View, variable: Variable) -> Panel:
     members = np.nan_to_num((table[items] == codes[:, None] + 1) * weight / answered[items, None])
 
     def dashes(scene: Scene) -> list[Curve]:
-        shares = (np.atleast_2d(scene.drawn[variable.name])[items] == codes[:, None] + 1).mean(1)
+        if variable.lagged:  # a series may have stopped because of its last answer, as at a death
+            chances = scene.chances(variable)[codes, items] * weight / answered[items, None]
+            shares = np.where(np.isnan(chances + table[items]), members, chances).sum(1)
+        else:
+            shares = (np.atleast_2d(scene.drawn[variable.name])[items] == codes[:, None] + 1).mean(1)
         return [np.array([[at - 0.45, at + 0.45], [share, share]]) for at, share in zip(x, shares)]
 
     layers = [*view.class_keys(), *view.stacked(x, np.full(len(x), 0.8), members, "solid")]
-    layers.append(Layer("line", *end_to_end(dashes(view.scene)), label="the fit, simulated"))
+    label = "the fit, given the past" if variable.lagged else "the fit, simulated"
+    layers.append(Layer("line", *end_to_end(dashes(view.scene)), label=label))
     names = view.columns(variable)
     if variable.axis:
         bars = np.bincount(items)

@@ -20,7 +20,7 @@ def _shown(scene: Scene) -> np.ndarray:
 def _broken(scene: Scene, steps: np.ndarray, values: np.ndarray) -> Curve:
     """Returns a line that does not join one series to the next."""
     breaks = np.flatnonzero(np.isin(steps, scene.rows.per(scene.model.series).starts))
-    return np.insert(np.array([steps + 1.0, values[steps]]), breaks, np.nan, axis=1)
+    return np.insert(np.array([scene.time_axis[1][steps], values[steps]]), breaks, np.nan, axis=1)
 
 
 def _in_frame(view: View, y: np.ndarray) -> list[Layer]:
@@ -32,7 +32,7 @@ def _in_frame(view: View, y: np.ndarray) -> list[Layer]:
 def _with_fit(view: View, variable: Variable, column: int, y: np.ndarray) -> list[Layer]:
     scene, chain = view.scene, view.scene.model.chain
     steps, ahead = np.split(_shown(scene), [np.searchsorted(_shown(scene), len(y))])
-    layers, tints = view.class_keys(), []
+    layers, tints, times = view.class_keys(), [], scene.time_axis[1]
     if chain:
         path = scene.marginals.path
         tints = [nth_colour(state) for state in path]
@@ -40,15 +40,17 @@ def _with_fit(view: View, variable: Variable, column: int, y: np.ndarray) -> lis
             layers = [Layer("dots", colour=nth_colour(s), label=f"{chain.name}={s + 1}") for s in np.unique(path)]
     elif not scene.latent:
         layers, tints = [Layer("dots", colour=DARK_GREY, label="the data")], [DARK_GREY] * len(y)
-    layers.append(view.dots(steps + 1.0, y[steps], steps, tints))
+    layers.append(view.dots(times[steps], y[steps], steps, tints))
     mean, low, high = scene.fitted_series(variable, column)
     if scene.model.evolving and mean is not None:
         layers.append(Layer("line", *_broken(scene, steps, mean), colour=BLUE, label="smoothed mean"))
+    elif variable.lagged and not scene.latent and mean is not None:
+        layers.append(Layer("line", *_broken(scene, steps, mean), colour=BLUE, label="mean, given the past"))
     else:
         layers.append(Layer("line", *_broken(scene, steps, y), colour=GREY, style="faint"))
     if len(ahead) and mean is not None and low is not None and high is not None:
-        layers.append(Layer("line", ahead + 1, mean[ahead], label="forecast"))
-        layers.append(Layer("band", ahead + 1, high[ahead], base=low[ahead], label="its 95% interval"))
+        layers.append(Layer("line", times[ahead], mean[ahead], label="forecast"))
+        layers.append(Layer("band", times[ahead], high[ahead], base=low[ahead], label="its 95% interval"))
     return layers
 
 
@@ -61,7 +63,7 @@ def _outcome(view: View, variable: Variable, column: int, count: int) -> Chart:
         layers, notes = _with_fit(view, variable, column, y), some_columns(count, len(names))
     levels = scene.record.levels[variable.name][column] if variable.levels is not None else []
     up = Axis(names[column], ticks=[(number, short(level)) for number, level in enumerate(levels, 1)])
-    return Chart(Axis("row"), up, layers, subject=f"{names[column]} in order", notes=notes)
+    return Chart(scene.time_axis[0], up, layers, subject=f"{names[column]} in order", notes=notes)
 
 
 def in_order(view: View, variable: Variable) -> Panel:
@@ -82,8 +84,9 @@ def states(scene: Scene, state: Variable) -> Panel:
         layers = [Layer("band", x, mean + reach, base=mean - reach, colour=BLUE), Layer("line", x, mean, colour=BLUE)]
         notes = []
         if steps[-1] >= len(scene.rows):
-            layers.append(Layer("rule", [len(scene.rows) + 0.5], colour=GREY, style="thin dashed"))
+            last, following = scene.time_axis[1][len(scene.rows) - 1 : len(scene.rows) + 1]
+            layers.append(Layer("rule", [(last + following) / 2], colour=GREY, style="thin dashed"))
             notes.append("Beyond the dashed line it is a forecast.")
-        charts.append(Chart(Axis("row"), Axis(short(name)), layers, notes=notes))
+        charts.append(Chart(scene.time_axis[0], Axis(short(name)), layers, notes=notes))
     title = f"The smoothed {state.name}, ± 1.96 standard deviations"
     return Panel(title, charts, height=1.7 + 0.6 / len(charts), across=1)

@@ -111,7 +111,8 @@ def _curves(view: View, variable: Variable, column: int) -> Chart:
         if scene.latent:
             layers += view.class_lines((data.fitted(scene, scene.in_class(k)) for k in scene.classes), "thin dashed")
     notes = ["The chance of exceeding each value."] * view.is_frame + ["The pale steps assume no model."]
-    return Chart(Axis(name), Axis("probability", (0, 1.02)), layers + view.true_line(fitted), subject=name, notes=notes)
+    up = Axis("probability" if len(scene.model.censored) == 1 else f"probability, for {variable.name}", (0, 1.02))
+    return Chart(Axis(name), up, layers + view.true_line(fitted), subject=name, notes=notes)
 
 
 def survival(view: View, variable: Variable) -> Panel:

@@ -1,7 +1,7 @@
 """Pictures of an outcome against its covariates: each class's mean, each label's chance, each subject's curve."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,7 +33,12 @@ def _distinct(scene: Scene, covariate: Covariate) -> np.ndarray:
 
 
 def numeric_covariates(scene: Scene, variable: Variable) -> list[Covariate]:
-    """Returns the numbers that the outcome's mean depends on. Those with two values come last."""
+    """Returns the numbers that the outcome's mean depends on. Those with two values come last.
+
+    An outcome that looks back gets none, since a line would have to hold its past still as the present moves.
+    """
+    if variable.lagged:
+        return []
     numeric = [covariate for covariate in scene.covariates_of(variable, of_mean=True) if not covariate.levels]
     counts = {covariate: len(_distinct(scene, covariate)) for covariate in numeric}
     return sorted((covariate for covariate in numeric if counts[covariate] > 1), key=lambda c: counts[c] == 2)
@@ -138,6 +143,8 @@ def subjects(view: View, variable: Variable) -> list[Panel]:
         x = scene.covariates.values[along]
         if np.median([len(np.unique(x[rows])) for rows in members]) >= FEWEST_POINTS:
             charts = [_subject(view, variable, along, rows) for rows in members]
+            if labels := scene.group_names(groupings[-1]):
+                charts = [replace(chart, title=labels[group]) for chart, group in zip(charts, chosen)]
             title = f"The curve of {variable.name} for each {groupings[-1]}"
             title += f": {len(chosen)} of them" if len(chosen) < len(groups.starts) else ""
             return [Panel(title, charts, height=1.6, shares_y=True)]

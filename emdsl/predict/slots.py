@@ -1,0 +1,86 @@
+"""Which groups of a table keep what a fit learnt of them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from emdsl.algebra.symbols import TABLE
+from emdsl.data.groups.grouping import is_observed, labels_of
+from emdsl.errors import listing, plural
+from emdsl.fit.record import Record
+from emdsl.language.model.ir import Model
+from emdsl.predict.groups import SPELLING, digests
+from emdsl.rows.blocks import Arrays, Block
+
+SLOT = "#slot "  # among the cells, before a grouping's name: the place of each row's group among the fit's, or -1
+TABLE_SLOT = SLOT + TABLE.of
+
+
+def slots(model: Model, record: Record, rows: Block, notices: list[str]) -> Arrays:
+    """Returns the cells that say which groups are recalled, if any are. The rows must still have their labels.
+
+    A group is recalled unless some of its outcomes may have been fitted, as those would count twice. A row that also
+    lies in a new group cannot have been, so a new person is scored on the items as they were fitted.
+    """
+    has_term = is_observed(model, rows) & (rows.steps(model.series) > min(v.reach for v in model.observed))
+    is_part = (len(rows) if model.is_series else is_observed(model, rows).sum()) < record.data["rows"]
+    groupings = [g for g in model.groupings if any(latent.unit == g.plate for latent in model.latents)]
+    kept, places = {groups["per"]: np.array(groups["digests"]) for groups in record.groups}, Arrays()
+    for grouping in (grouping for grouping in groupings if grouping.name in kept):
+        group = rows.per(grouping.name).group
+        matters = (np.bincount(group, has_term) == 0) | is_part | (len(groupings) > 1)  # digests take time
+        place = np.zeros(len(matters), int)
+        place[matters] = _matches(kept[grouping.name], digests(labels_of(model, rows, grouping)[:, matters]))
+        places[grouping.name] = place[group]
+    may_be_fitted, cells = np.all([has_term, *(place >= 0 for place in places.values())], 0), Arrays()
+    for name in (grouping.name for grouping in groupings):
+        members, place = rows.per(name), places.get(name, np.full(len(rows), -1))
+        is_fitted, is_met_again = place[members.starts] >= 0, np.bincount(members.group, may_be_fitted) > 0
+        if (is_recalled := is_fitted & ~is_met_again).any():
+            cells[SLOT + name] = np.where(is_recalled[members.group], place, -1)
+            notices += _about_covariates(model, name)
+        if count := int((~is_fitted & (np.bincount(members.group, has_term) == 0)).sum()):
+            why = "not in the fit" if name in kept else "not kept by this fit"
+            notices.append(f"{plural(count, 'group')} of {name} with no outcome, and {why}, taken as new.")
+        if is_part and (count := int((is_fitted & is_met_again).sum())):
+            notices.append(
+                f"for {plural(count, 'fitted group')} of {name}, only the outcomes in this table are used. "
+                "To add to what the fit learnt, give the rows that were fitted too."
+            )
+    notices += _about_empty_series(model, rows)
+    return cells
+
+
+def _about_covariates(model: Model, grouping: str) -> Iterator[str]:
+    for latent in (latent for latent in model.latents if latent.unit.of == grouping):
+        if names := [covariate.name for covariate in model.covariates if covariate.array in latent.parents]:
+            yield f"a fitted group keeps its {latent.name}, so another value of {listing(names)} does not change that."
+
+
+def _about_empty_series(model: Model, rows: Block) -> Iterator[str]:
+    states = [latent.name for latent in model.latents if latent.is_chain]
+    if states and (count := int((np.bincount(rows.per(model.series).group, is_observed(model, rows)) == 0).sum())):
+        yield (
+            f"{count:,} series with no outcome began anew, from the first distribution of {listing(states)}. "
+            "To continue a series that was fitted, give its rows too."
+        )
+
+
+def recalled_rows(rows: Block) -> np.ndarray:
+    """Marks the rows that have a latent whose law is the one that the fit left it."""
+    return np.any([np.zeros(len(rows), bool), *(rows[name] >= 0 for name in rows.cells if name.startswith(SLOT))], 0)
+
+
+def table_slot(record: Record, rows: Block) -> Arrays:
+    """Returns the cell by which latents that are drawn once take the law that the fit left them."""
+    return {TABLE_SLOT: np.zeros(len(rows))} if any(groups["per"] == TABLE.of for groups in record.groups) else {}
+
+
+def _matches(fitted: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Returns where each digest is among the fit's, or -1. Another spelling will do, unless that told some apart."""
+    places, spelling_counts = np.full(len(wanted), -1), len(np.unique(fitted // SPELLING)) < len(fitted)
+    for coarseness in (1,) if spelling_counts else (SPELLING, 1):
+        keys, firsts, counts = np.unique(fitted // coarseness, return_index=True, return_counts=True)
+        at = np.searchsorted(keys, wanted // coarseness).clip(max=len(keys) - 1)
+        places = np.where((keys[at] == wanted // coarseness) & (counts[at] == 1), firsts[at], places)
+    return places
