@@ -19,6 +19,7 @@ from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.reading import used_rows
 from emdsl.present import plots
 from emdsl.rows.blocks import Block
+from emdsl.rows.threads import computing
 from emdsl.typeset.document import Document, Summarised
 
 OF_ONE_ROW = {"patterns", "fit_indices"}
@@ -59,6 +60,7 @@ class Diagnosis(Summarised):
         return plots.as_figure(self._panels)
 
 
+@computing()
 def diagnosis(fitted: FittedModel, data: Any, distal: Sequence[str] = ()) -> Diagnosis:
     model, record = fitted.model, fitted.record
     table, rows = used_rows(fitted, data)

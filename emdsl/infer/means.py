@@ -17,6 +17,7 @@ from emdsl.predict.margins import margins_of
 from emdsl.predict.settings import Settings
 from emdsl.present.findings import Findings
 from emdsl.rows.blocks import Arrays
+from emdsl.rows.threads import computing
 
 MAX_CONTRASTS = 20_000
 NO_MEAN = "A mean is undefined if a tail is too heavy, or a class never has the event. Then use --above."
@@ -66,7 +67,7 @@ class Means:
             _has_outcomes=self.has_outcomes,
         )
 
-    @np.errstate(all="ignore")
+    @computing()
     def _averages(self, probes: Probes) -> np.ndarray:
         """Returns the two ends of each figure's range, and then what the probes measure, as [..., line, setting]."""
         totals = np.zeros(())

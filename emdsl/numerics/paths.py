@@ -3,6 +3,8 @@
 Each function takes its randomness as an argument. Matrices are [i, j, ...], and steps run along the last axis.
 """
 
+import itertools
+
 import numpy as np
 
 from emdsl.numerics.kalman import shifted
@@ -19,8 +21,9 @@ def correlated(covariance: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 def chosen(probabilities: np.ndarray, chance: np.ndarray) -> np.ndarray:
     """Returns a position along the first axis, counted from 0, for each uniform number."""
-    totals = np.cumsum(probabilities, 0)
-    return (totals[:-1] <= chance * totals[-1]).sum(0)
+    *totals, whole = itertools.accumulate(probabilities)  # NumPy's cumsum is slow along a short first axis
+    drawn = chance * whole
+    return sum((total <= drawn for total in totals), np.zeros(drawn.shape, int))
 
 
 def followed(following: np.ndarray) -> np.ndarray:

@@ -27,6 +27,7 @@ from emdsl.predict.surroundings import STEP, Surroundings, moved
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block, Totals
 from emdsl.rows.datasets import Job
+from emdsl.rows.threads import computing
 
 MOST_NUMBERS = 5_000_000  # that a fit keeps of one grouping
 MOST_SLOPED, MOST_SLOPES = 100, 200_000  # parameters, and slopes in all, up to which it keeps those too
@@ -65,6 +66,7 @@ def names_in(plate: Recalled) -> tuple[list[str], list[str]]:
     return list(map(marginals.key, plate.classes)), [latent.array.name for latent in plate.continuous]
 
 
+@computing()
 def learnt_groups(fitted: FittedModel, bound: Bound) -> list[Groups]:
     """Makes a pass over the rows that were fitted, and one for each slope. Too large a grouping is left out."""
     if all(latent.unit == ROW for latent in fitted.model.latents) or bound.tally.groups > MAX_KEPT_GROUPS:

@@ -28,6 +28,7 @@ from emdsl.predict.tables import Chunk, Predicted
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Arrays, Block
 from emdsl.rows.handling import end_to_end
+from emdsl.rows.threads import computing
 
 NUMBER = "imputation"  # the name of the column that counts the copies
 MAX_COPIES = 10_000
@@ -105,6 +106,7 @@ class Imputer:
                 self.unfilled[variable.name] = self.unfilled.get(variable.name, 0) + int(left.sum())
             yield from self._parts(chunk, number, drawn)
 
+    @computing()
     def _drawn(self, rows: Block, params: Params, rng: Rng) -> Arrays:
         blocks = in_blocks(self.fitted.under(params), rows, to_draw=True)
         return end_to_end([completed(posterior, rng) for posterior in blocks])

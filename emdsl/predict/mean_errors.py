@@ -24,6 +24,7 @@ from emdsl.predict.posterior import Posterior
 from emdsl.predict.slots import recalled_rows
 from emdsl.rows.blocks import Arrays, Block, blocks_of
 from emdsl.rows.handling import end_to_end
+from emdsl.rows.threads import computing
 
 HELD = 1_500_000  # slopes at a time
 MANY_PARAMETERS, MOST_SLOPES = 100, 10_000_000  # each parameter takes two passes
@@ -55,6 +56,7 @@ def with_errors(fitted: FittedModel, rows: Block, columns: Arrays, remarks: list
                 columns[key] = np.where(is_wider & ~np.isnan(end), np.where(is_whole, end.round(), end), columns[key])
 
 
+@computing()
 def _errors(fitted: FittedModel, rows: Block, remarks: list[str]) -> Arrays:
     count, width = len(fitted.record.vcov), sum(variable.width(fitted.known) for variable in fitted.model.observed)
     if not count or count > MANY_PARAMETERS and count * width * len(rows) > MOST_SLOPES:

@@ -27,6 +27,7 @@ from emdsl.predict.tables import Chunk, Predicted, blank_for
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import LEFT_OPEN, Arrays, Block
 from emdsl.rows.handling import with_cells, without
+from emdsl.rows.threads import computing
 
 
 @dataclass
@@ -73,6 +74,7 @@ def _blanked(column: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
     return column if is_possible.all() else np.where(is_possible, column, blank_for(column))
 
 
+@computing()
 def conditioned(
     fitted: FittedModel, chunk: Chunk, notices: Notices, all_deviations: bool = False
 ) -> tuple[Marginals, np.ndarray]:
@@ -113,6 +115,7 @@ def _beside_the_fit(fitted: FittedModel, rows: Block) -> Block:
     return rows if fitted.has_loglik(loglik) else with_cells(rows, slot)
 
 
+@computing()
 def value_columns(fitted: FittedModel, rows: Block, with_means: bool, notices: Notices) -> Arrays:
     """Returns the true values behind censored ones, and `with_means` the fitted values."""
     if not (with_means or fitted.model.censored):

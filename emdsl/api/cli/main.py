@@ -5,6 +5,7 @@ import functools
 import gc
 import inspect
 import io
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ def main() -> None:
     # Importing sympy makes millions of objects that live to the end. Looking through them is much of a small job.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps memory that NumPy could use
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

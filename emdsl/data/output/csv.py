@@ -11,12 +11,13 @@ from emdsl.data.tables import cells
 from emdsl.data.tables.notation import NUMBER
 from emdsl.data.tables.table import Column
 
-ROWS_AT_A_TIME = 20_000
+CELLS_AT_A_TIME, FEWEST_ROWS = 40_000, 200
 
 
 def in_rows(part: Mapping[str, Column], convert: Callable[[str, Column], Iterable[Any]]) -> Iterator[Iterator[tuple]]:
-    for start in range(0, len(next(iter(part.values()))), ROWS_AT_A_TIME):
-        yield zip(*(convert(name, column[start : start + ROWS_AT_A_TIME]) for name, column in part.items()))
+    step = max(FEWEST_ROWS, CELLS_AT_A_TIME // len(part))
+    for start in range(0, len(next(iter(part.values()))), step):
+        yield zip(*(convert(name, column[start : start + step]) for name, column in part.items()))
 
 
 def _inert(text: str) -> str:
