@@ -14,7 +14,7 @@ from pytest import approx
 from scipy import integrate, optimize, special, stats
 
 import emdsl
-from emdsl.language.model.check import Prelude
+from emdsl.language.model.distributions import Prelude
 from emdsl.language.model.recording import kaplan_meier
 from emdsl.present.pictures.survival import turnbull
 

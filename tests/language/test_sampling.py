@@ -10,7 +10,8 @@ import emdsl
 from emdsl.algebra.symbols import ROW
 from emdsl.errors import FitError, Source
 from emdsl.language.model import recursions
-from emdsl.language.model.check import Prelude, check_model
+from emdsl.language.model.check import check_model
+from emdsl.language.model.distributions import Prelude
 from emdsl.language.model.sampling import draw, known_values
 from emdsl.rows.blocks import Block
 

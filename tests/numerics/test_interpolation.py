@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 from emdsl.language.laws.integrals import interval_means
-from emdsl.language.model.check import Prelude
+from emdsl.language.model.distributions import Prelude
 from emdsl.numerics.interpolation import interpolated
 
 FUNCTIONS = {

@@ -3,23 +3,22 @@
 import copyreg
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 from sympy import Expr
 
 from emdsl.algebra.evaluate import tabulate
-from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.symbols import Array, Index
 from emdsl.errors import ModelError, Source, Span, UsageError, did_you_mean, listing, quote
 from emdsl.language import laws
 from emdsl.language.domains import DOMAINS, Domain, Interval
-from emdsl.language.laws import Distribution, Formal, Law, Tensor
-from emdsl.language.laws.prelude import PRELUDE, BuiltIn
+from emdsl.language.laws import Law, Tensor
 from emdsl.language.model import calls, expressions, limits, origins, wrappers
+from emdsl.language.model.distributions import Prelude, define
 from emdsl.language.model.groupings import Grouping, Nesting, groupings_of
 from emdsl.language.model.ir import Derived, Model, Parameter
 from emdsl.language.model.scope import Scope
@@ -143,56 +142,6 @@ def constant_value(text: str, origin: str) -> np.ndarray:
     return tabulate(value.body, value.axes, {})
 
 
-class Prelude(Mapping[str, list[Distribution]]):
-    """The built-in distributions, with all the signatures of each name. Each is read when it is first used."""
-
-    names = tuple(dict.fromkeys(built_in.name for built_in in PRELUDE))
-
-    def __getitem__(self, name: str) -> list[Distribution]:
-        if name not in self.names:
-            raise KeyError(name)
-        return [_read_built_in(built_in) for built_in in PRELUDE if built_in.name == name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.names)
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-
-@cache
-def _read_built_in(built_in: BuiltIn) -> Distribution:
-    (statement,) = parse_model(Source("prelude", built_in.text))
-    assert isinstance(statement, tree.Distribution)
-    return _distribution(statement, Scope((), {}), built_in)
-
-
-def _distribution(statement: tree.Distribution, scope: Scope, built_in: BuiltIn | None = None) -> Distribution:
-    x = Formal(statement.variable.text)
-    formals = {x.name: x}
-    for formal in statement.formals:
-        if formal.name.text in formals:
-            raise ModelError(formal.name.span, f"{formal.name.text} is named twice")
-        domain = calls.support(formal.domain, scope) if formal.domain else None
-        formals[formal.name.text] = Formal(formal.name.text, formal.must_be_named, domain)
-    with scope.local({name: Tensor(formal.symbol) for name, formal in formals.items()}, alone=True):
-        support, density = calls.support(statement.support, scope), expressions.scalar(statement.density, scope)
-        scope.is_in_cdf = True
-        cdf = expressions.scalar(statement.cdf, scope) if statement.cdf else None
-        scope.is_in_cdf = False
-    return Distribution(
-        name=statement.name.text,
-        x=x,
-        formals=tuple(formals.values())[1:],
-        support=support,
-        log_density=density if statement.is_log else Log(density),
-        cdf=cdf,
-        span=statement.name.span,
-        built_in=built_in,
-        consts=scope.consts,
-    )
-
-
 class _Checker:
     def __init__(self, scope: Scope, groupings: Mapping[frozenset[str], Grouping]) -> None:
         self.scope, self.groupings = scope, groupings
@@ -210,11 +159,7 @@ class _Checker:
             case tree.Let():
                 self._let(statement)
             case tree.Distribution():
-                name, scope = statement.name, self.scope
-                defined = scope.distributions.keys() - Prelude().keys()
-                if name.text in {*defined, *calls.PRIMITIVES, "Cases"}:
-                    raise ModelError(name.span, f"{name.text} is already a distribution")
-                scope.distributions[name.text] = [_distribution(statement, scope)]
+                define(statement, self.scope)
 
     def _const(self, statement: tree.Const) -> None:
         value, span = expressions.tensor(statement.value, self.scope), statement.value.span
