@@ -50,9 +50,6 @@ class Covariance(Domain):
     def is_scale(self) -> bool:
         return True
 
-    def of_number(self, number: np.ndarray, size: int) -> np.ndarray:
-        return number * np.eye(size)
-
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:
         return is_symmetric_and_definite(x)
 

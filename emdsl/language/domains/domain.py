@@ -75,8 +75,8 @@ class Domain(ABC):
     # Membership
 
     def of_number(self, number: np.ndarray, size: int) -> np.ndarray:
-        """What one number stands for, where a user gives no more."""
-        return number
+        """What one number stands for, where a user gives no more. For a matrix it is the diagonal."""
+        return number * np.eye(size) if self.axes == 2 else number
 
     @abstractmethod
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:
@@ -138,8 +138,8 @@ class Domain(ABC):
         return not self.is_symmetric or entry[-1] <= entry[-2]
 
     def constants(self, shape: tuple[int, ...]) -> Mask:
-        """The entries that are the same in every member."""
-        return np.zeros(shape, bool)
+        """The entries that are the same in every member. A lone entry with no size is one."""
+        return np.full(shape, not self.has_size and shape[-1] == 1)
 
     def ends(self, entry: tuple[int, ...]) -> tuple[float, float]:
         """Returns the limits within which this entry's confidence interval must stay."""

@@ -47,9 +47,6 @@ class Orthogonal(Domain):
     )
     has_size = False
 
-    def of_number(self, number: np.ndarray, size: int) -> np.ndarray:
-        return number * np.eye(size)
-
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:
         return bool(np.abs(x.mT @ x - np.eye(x.shape[-1])).max() <= ROUNDED_PRODUCT)
 
@@ -77,9 +74,6 @@ class Orthogonal(Domain):
     def neutral(self, slots: Mask) -> np.ndarray:
         """Returns a slight turn, since for standardised columns the identity is a saddle."""
         return self.constrain(np.full(slots.shape, 0.1))
-
-    def constants(self, shape: tuple[int, ...]) -> Mask:
-        return np.full(shape, shape[-1] == 1)
 
     def inside(self, x: np.ndarray) -> np.ndarray:
         """The nearest orthogonal matrix."""

@@ -34,9 +34,6 @@ class UnitDeterminant(Domain):
     def name(self) -> str:
         return "unit_determinant"
 
-    def of_number(self, number: np.ndarray, size: int) -> np.ndarray:
-        return number * np.eye(size)
-
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:
         return is_symmetric_and_definite(x) and bool(np.abs(np.log(mean_eigenvalue(x))).max() <= ROUNDED_MEAN)
 
@@ -66,15 +63,11 @@ class UnitDeterminant(Domain):
     def jittered(self, x: np.ndarray, slots: Mask, rng: np.random.Generator) -> np.ndarray:
         return self.project(ANY_SIZE.jittered(x, slots, rng))
 
-    def constants(self, shape: tuple[int, ...]) -> Mask:
-        return np.full(shape, shape[-1] == 1)
-
     def ends(self, entry: tuple[int, ...]) -> tuple[float, float]:
         return ANY_SIZE.ends(entry)
 
     def inside(self, x: np.ndarray) -> np.ndarray:
-        x = definite(x)
-        return x / mean_eigenvalue(x)
+        return self.project(definite(x))
 
     def tangents(self, x: np.ndarray, batch: int) -> Tangents:
         """Shears each pair of axes, and grows each but the last at the expense of all, with x as the identity."""

@@ -46,9 +46,6 @@ class UnitProduct(Domain):
     def logs(self, slots: Mask) -> Mask:
         return slots
 
-    def constants(self, shape: tuple[int, ...]) -> Mask:
-        return np.full(shape, shape[-1] == 1)
-
     def inside(self, x: np.ndarray) -> np.ndarray:
         return x / np.exp(np.log(x).mean(-1, keepdims=True))
 

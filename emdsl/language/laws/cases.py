@@ -1,7 +1,7 @@
 """Laws that choose among other laws, by a class or by the place in a series, and the point mass that may be one."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,25 +9,13 @@ import numpy as np
 import sympy
 from sympy import Expr, S
 
-from emdsl.algebra.evaluate import Positions, Values, tabulate
+from emdsl.algebra.evaluate import Positions, Values
 from emdsl.algebra.identities import bounds
 from emdsl.algebra.indices import arrays, free, holds, refs, total
 from emdsl.algebra.nodes import Delta, Differs, Masked, Pick, Require
 from emdsl.algebra.plates import from_row, up_to_row
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, lag_of
-from emdsl.language.laws.law import (
-    Ends,
-    Formal,
-    Law,
-    Places,
-    Reader,
-    Rng,
-    Sampler,
-    Support,
-    Tensor,
-    Window,
-    index_over,
-)
+from emdsl.language.laws.law import Ends, Formal, Law, Places, Reader, Rng, Sampler, Support, Tensor, Window, index_over
 from emdsl.language.laws.limits import Noiseless
 
 
@@ -147,17 +135,6 @@ class Cases(Law):
     def shift(self, moving: Collection[Array], *column: Index) -> Expr | None:
         shifts = [option.shift(moving, *column) for option in self.options]
         return None if None in shifts or holds(self.selector, *moving) else Pick(self.selector, *shifts)
-
-    def mean(self, values: Values, at: Positions, *column: Index) -> np.ndarray:
-        return self.by_branch(values, at, lambda branch: branch.mean(values, at, *column))
-
-    def by_branch(self, values: Values, at: Positions, of: Callable[[Law], np.ndarray]) -> np.ndarray:
-        chosen = tabulate(self.selector, (), values, at)
-        combined = np.where(np.isnan(chosen), np.nan, 0)
-        for number, option in enumerate(self.options, 1):
-            if (takes := chosen == number).any():
-                combined = np.where(takes, option.by_branch(values, at, of), combined)
-        return combined
 
 
 @dataclass(frozen=True)

@@ -69,9 +69,8 @@ class Distribution:
         if self.support != Support() or self.is_angle:
             return None
         x = self.x.symbol
-        return next(
-            (f for f in self.formals if not holds(self.log_density.xreplace({x: x + f.symbol}), f.symbol.array)), None
-        )
+        moved = {formal: self.log_density.xreplace({x: x + formal.symbol}) for formal in self.formals}
+        return next((formal for formal in moved if not holds(moved[formal], formal.symbol.array)), None)
 
     @cached_property
     def formulas(self) -> Formulas:
@@ -245,13 +244,11 @@ class Density(Integrable):
         is_within = not free(support.low + support.high) and first <= lowest and highest <= last
         is_value = not support.whole or lowest == highest and lowest % 1 == 0
         formulas = self.distribution.formulas
-        if (tail := formulas.plain_tail(is_upper=high == sympy.oo)) is None or not (
-            is_inside or is_within and is_value
-        ):
+        tail = formulas.plain_tail(is_upper=high == sympy.oo)
+        if tail is None or not (is_inside or is_within and is_value):
             return None
-        return tail.xreplace(
-            dict(zip((formulas.x, *formulas.arguments), (end, *(value.body for _, value in self.arguments))))
-        )
+        arguments = dict(zip(formulas.arguments, (value.body for _, value in self.arguments)))
+        return tail.xreplace({formulas.x: end} | arguments)
 
     def within(self, low: Expr, high: Expr) -> Law:
         return Truncated(self.name, self.arguments, self.span, self, low, high)

@@ -15,16 +15,7 @@ from emdsl.algebra.nodes import Delta, Differs, Masked, Pick
 from emdsl.algebra.normal import LogPhi
 from emdsl.algebra.symbols import Index
 from emdsl.language.laws.cases import Evolving
-from emdsl.language.laws.law import (
-    Formal,
-    Law,
-    Reader,
-    Rng,
-    Sampler,
-    Support,
-    Tensor,
-    index_over,
-)
+from emdsl.language.laws.law import Formal, Law, Reader, Rng, Sampler, Support, Tensor, index_over
 from emdsl.numerics.paths import chosen, followed
 
 
@@ -82,9 +73,9 @@ class Ordinal(Categorical):
 
     def log_density(self, x: Tensor) -> Expr:
         """F(b) - F(a) is F(b) F(-a) (1 - odds(a) / odds(b)), which keeps its digits in both tails."""
-        (has_lower, a), (has_upper, b) = (
-            (Differs(x.body, end), cut - self["eta"].body) for end, cut in self._cuts_around(x.body)
-        )
+        (first, below), (last, above) = self._cuts_around(x.body)
+        has_lower, has_upper = Differs(x.body, first), Differs(x.body, last)
+        a, b = below - self["eta"].body, above - self["eta"].body
         between = Log(1 - sympy.exp(self.log_odds(a) - self.log_odds(b)))
         tails = Masked(has_upper, Log(self.cdf(b))) + Masked(has_lower, Log(self.cdf(-a)))
         return tails + Masked(has_lower * has_upper, between)

@@ -196,10 +196,6 @@ class Law:
         """
         return np.full((2, len(low)), np.nan)
 
-    def by_branch(self, values: Values, at: Positions, of: Callable[["Law"], np.ndarray]) -> np.ndarray:
-        """Returns what `of` gives for the branch that each place takes."""
-        return of(self)
-
     def _pair(self, x: Tensor) -> tuple[Index, Index]:
         """Returns two unused indices that run over the entries of a draw."""
         beside = [x.body, *(value.body for _, value in self.arguments)]

@@ -102,8 +102,7 @@ class MvNormal(Law):
     def tails(
         self, low: np.ndarray, high: np.ndarray, values: Values, at: Positions, column: Index | None
     ) -> np.ndarray:
-        if column is None:
-            return super().tails(low, high, values, at, column)
+        assert column
         spread = self.arguments[1][1]
         variances = self._covariances(tabulate(spread.body, spread.axes, values, at)).diagonal(0, 1, 2)
         z = (low - self.mean(values, at, column)) / np.sqrt(variances[np.arange(len(low)), at[column] - 1])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from typing import TypeGuard
 
 import sympy
 from sympy import Expr, S
@@ -96,7 +97,8 @@ def _wrapped(call: tree.Call, scope: Scope, shape: tuple[Expr, ...], entry: tupl
     usage = wrappers.USAGE[name]
     unnamed = [argument.value for argument in call.arguments if not argument.name]
     if len(unnamed) != 1 or not isinstance(inner := unnamed[0], tree.Call):
-        raise ModelError(call.span, f"{name} takes one distribution{', and named arguments' * bool(keywords)}", usage)
+        others = ", and named arguments" if keywords else ""
+        raise ModelError(call.span, f"{name} takes one distribution{others}", usage)
     given = {
         keyword: (_scalar_argument(node, Formal(keyword), scope, shape, entry).body, node.span)
         for keyword, node in _named_arguments(call, keywords, usage).items()
@@ -110,7 +112,7 @@ def _law_names(scope: Scope) -> set[str]:
     return {*scope.distributions, *PRIMITIVES, *YIELDING, *ORDINAL, *wrappers.KEYWORDS, "Cases"}
 
 
-def _is_law(node: tree.Node, scope: Scope) -> bool:
+def _is_law(node: tree.Node, scope: Scope) -> TypeGuard[tree.Call]:
     return isinstance(node, tree.Call) and node.name.text in _law_names(scope) - FUNCTIONS.keys()
 
 
@@ -119,11 +121,8 @@ def _evolving(call: tree.Call, scope: Scope, shape: tuple[Expr, ...]) -> Law:
     if not len(nodes) == len(call.arguments) == 2:
         fix = "Write Markov(Normal(0, sd=10), Normal(previous(x), var=q)), or for classes Markov(start, A)."
         raise ModelError(call.span, "Markov takes two distributions: the first row's, and each later row's", fix)
-    first, later = (
-        _limit(node, scope, shape, kinds) or law(node, scope, shape)
-        for node, kinds in zip(nodes, (laws.Limit, laws.Noiseless))
-        if isinstance(node, tree.Call)
-    )
+    first = _limit(nodes[0], scope, shape, laws.Limit) or law(nodes[0], scope, shape)
+    later = _limit(nodes[1], scope, shape, laws.Noiseless) or law(nodes[1], scope, shape)
     for branch in (*first.branches, *later.branches):
         if isinstance(branch, laws.Point):
             fix = "Let the class choose a variance of zero instead, as in Normal(previous(x), var=[0, q][z])."
@@ -228,10 +227,8 @@ def _scalar_argument(
     value = tensor(node, scope)
     cause = f"{node.span.text} is {shape_words(value, scope)}, but {formal.name} is one number"
     if len(value.axes) > len(entry):
-        fix = (
-            "For several columns write x[d in D] and index by d, or use MvNormal." if shape else "An index is missing."
-        )
-        raise ModelError(node.span, cause, fix)
+        for_columns = "For several columns write x[d in D] and index by d, or use MvNormal."
+        raise ModelError(node.span, cause, for_columns if shape else "An index is missing.")
     for a, b in zip(reversed(value.shape), reversed(shape)):
         scope.agree(a, b, node.span, cause)
     return Tensor(value.at(*entry))
@@ -310,9 +307,8 @@ def _cases(call: tree.Call, scope: Scope, shape: tuple[Expr, ...]) -> Law:
     options = []
     for number, node in enumerate(nodes[1:], 1):
         if not isinstance(node, tree.Call):
-            raise ModelError(
-                node.span, "this is not a distribution", f"For a fixed value write Point({node.span.text})."
-            )
+            fix = f"For a fixed value write Point({node.span.text})."
+            raise ModelError(node.span, "this is not a distribution", fix)
         with scope.assuming(_implied_class(selector, number, scope)):
             options.append(law(node, scope, shape))
         if isinstance(options[-1], laws.Markov | laws.Evolving):

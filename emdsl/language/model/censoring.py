@@ -36,8 +36,9 @@ class Censoring:
     def is_exact(self, y: Expr) -> Expr:
         if self.ends:
             return Delta(*(end[ROW] for end in self.ends))
-        sides = [(y, self.lower)] * (self.lower != -sympy.oo) + [(self.upper, y)] * (self.upper != sympy.oo)
-        return Mul(self._events[0], *(Exceeds(*side) for side in sides))
+        is_above = S.One if self.lower == -sympy.oo else Exceeds(y, self.lower)
+        is_below = S.One if self.upper == sympy.oo else Exceeds(self.upper, y)
+        return Mul(self._events[0], is_above, is_below)
 
     def windows(self, y: Expr) -> dict[Expr, Window]:
         """Returns each window, under the condition for a row to have it."""

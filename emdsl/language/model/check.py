@@ -90,15 +90,13 @@ def _read(
     nesting: Nesting,
     foreseen: tuple[Variable, ...],
 ) -> tuple[Model, Scope]:
-    columns = (
-        [column.text for column in line.per] for line in statements if isinstance(line, tree.Variable) and line.per
-    )
+    grouped = (line for line in statements if isinstance(line, tree.Variable) and line.per)
+    columns = ([column.text for column in line.per] for line in grouped)
     checker = _Checker(Scope(statements, Prelude(), foreseen), groupings_of(columns, nesting))
     for statement in statements:
         if isinstance(statement, tree.Const) and (const := statement.name.text) in settings:
-            statement = replace(
-                statement, value=parse_expression(Source(f"the value set for {const}", settings[const]))
-            )
+            value = parse_expression(Source(f"the value set for {const}", settings[const]))
+            statement = replace(statement, value=value)
         checker.check(statement)
     scope = checker.scope
     model = Model(
@@ -117,9 +115,8 @@ def _read(
     laws = [*(variable.law for variable in model.variables), *(param.prior for param in model.params)]
     used = {ref.array for law in laws if law for ref in law.inputs}
     for label in (label for label in model.labels if label.array in used):
-        raise ModelError(
-            label.span, "a label can stand in a derived quantity, but not in a distribution", "Give its number."
-        )
+        cause = "a label can stand in a derived quantity, but not in a distribution"
+        raise ModelError(label.span, cause, "Give its number.")
     return model, scope
 
 
@@ -219,10 +216,8 @@ class _Checker:
             return Interval(low, high)
         named = {domain.name: domain for domain in DOMAINS}
         if node.name.text not in named or node.arguments:
-            choices = f"The domains are {', '.join(named)} and interval(a, b)."
-            raise ModelError(
-                node.span, f"{node.span.text} is not a domain", did_you_mean(node.span.text, named) or choices
-            )
+            fix = did_you_mean(node.span.text, named) or f"The domains are {', '.join(named)} and interval(a, b)."
+            raise ModelError(node.span, f"{node.span.text} is not a domain", fix)
         domain = named[node.name.text]
         cause, fix = domain.shape_fault[0], domain.shape_fault[1].format(name)
         if len(shape) < domain.axes:
@@ -242,11 +237,11 @@ class _Checker:
             if sum(other.name == axis.name for other in self.plates.values()) > 1:
                 axis = self.plates[size] = axis.fresh(self.plates.values())
         shape = (*([axis.size] if axis else []), *(expressions.size(last.size, scope) for last in statement.axes[1:]))
-        event = shape[bool(letter) :]
+        event = shape[1:] if letter else shape
         second_axis = Index("c", shape[1]).fresh(self.plates.values()) if shape[1:] else None
 
-        law, censoring, levels = None, None, expressions.size(statement.levels, scope) if statement.levels else None
-        origin = None
+        levels = expressions.size(statement.levels, scope) if statement.levels else None
+        law, censoring, origin = None, None, None
         if statement.law:
             with scope.local({letter.text: Tensor(axis)} if letter else {}):
                 law, origin = origins.law_and_origin(statement, event, axis, scope)
@@ -291,12 +286,13 @@ class _Checker:
 
 
 def _check_axes(statement: tree.Variable) -> None:
-    name, (first, second, *more) = statement.name.text, (*statement.axes, None, None)
-    if first and second and statement.kind != "latent":
-        raise ModelError(
-            second.size.span, "a variable has at most one axis: its columns", "Only a latent may have two."
-        )
-    if first and second and (any(more) or second.index or not first.index):
+    if len(statement.axes) < 2:
+        return
+    name, (first, second, *more) = statement.name.text, statement.axes
+    if statement.kind != "latent":
+        cause = "a variable has at most one axis: its columns"
+        raise ModelError(second.size.span, cause, "Only a latent may have two.")
+    if more or second.index or not first.index:
         cause = "a latent has at most two axes: it is independent along the first, and drawn together along the second"
         raise ModelError(second.size.span, cause, TWO_AXES.format(name, first.size.span.text, second.size.span.text))
 
@@ -307,9 +303,8 @@ def _check_event(statement: tree.Variable, law: Law, shape: tuple[Expr, ...]) ->
         fix = TWO_AXES.format(name, *(axis.size.span.text for axis in statement.axes))
         raise ModelError(law.span, f"a latent with two axes must be MvNormal, and {name} is {law.name}", fix)
     if isinstance(law, laws.Markov) and (statement.kind != "latent" or statement.axes):
-        raise ModelError(
-            law.span, "Markov is the distribution of one latent state", f"Write latent {name} ~ Markov(...)."
-        )
+        fix = f"Write latent {name} ~ Markov(...)."
+        raise ModelError(law.span, "Markov is the distribution of one latent state", fix)
     if isinstance(law, laws.Markov | laws.Evolving) and statement.is_once:
         raise ModelError(law.span, f"a chain has a state in every row, so {name} cannot be drawn once", "Remove once.")
     if isinstance(law, laws.Evolving) and statement.kind != "latent":
@@ -327,10 +322,8 @@ def _check_event(statement: tree.Variable, law: Law, shape: tuple[Expr, ...]) ->
 
 def _domain_under(prior: Law, domain: Domain) -> Domain:
     """Returns the domain, cut down to where the prior has any weight."""
-    if (
-        not isinstance(prior, laws.Density | laws.Truncated | laws.MvNormal | laws.Dirichlet | laws.InverseWishart)
-        or prior.support.whole
-    ):
+    densities = laws.Density | laws.Truncated | laws.MvNormal | laws.Dirichlet | laws.InverseWishart
+    if not isinstance(prior, densities) or prior.support.whole:
         why = "are not recorded" if isinstance(prior, wrappers.Censored) else "are continuous"
         raise ModelError(prior.span, f"{prior.name} cannot be a prior, as parameters {why}")
     kind = f"{'an' if domain.name[0] in 'aeiou' else 'a'} {domain.name} parameter"

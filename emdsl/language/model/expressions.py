@@ -158,13 +158,16 @@ def _operate(operator: str, left: Tensor, right: Tensor, span: Span, scope: Scop
         return Tensor(a * b if operator == "*" else a / b, axes)
     power = scope.number(b)
     if power is None:
-        has_class = any(v.states for v in map(scope.variables.get, arrays(a)) if v)
-        return Tensor(a ** (guarded_count(b) if has_class else b), axes)
+        return Tensor(a ** (guarded_count(b) if _has_class(a, scope) else b), axes)
     if not abs(power) <= limits.MAX_POWER:
         raise ModelError(span, f"the power {power:.6g} is past the limit of {limits.MAX_POWER}")
     # The value of an exponent decides the algebra, so a const does not stay a symbol here.
     exact = sympy.Rational(power).limit_denominator(10**6)
     return Tensor(a ** (exact if math.isclose(exact, power, rel_tol=1e-15) else sympy.Float(power)), axes)
+
+
+def _has_class(expr: Expr, scope: Scope) -> bool:
+    return any(scope.variables[array].states for array in arrays(expr) if array in scope.variables)
 
 
 def _kept_whole(factor: Expr) -> Expr:
@@ -237,9 +240,8 @@ def position_in(node: tree.Node, length: Expr, name: str, scope: Scope) -> Expr:
     values, most = _every_value(position, ranges, node.span, scope), scope.number(length)
     for value in values:
         if value % 1 or not 1 <= value <= (most or limits.MAX_SIZE):
-            cause = (
-                f"the index {'can be' if ranges else 'is'} {value:g}, but {name} has {scope.describe(length)} entries"
-            )
+            verb = "can be" if ranges else "is"
+            cause = f"the index {verb} {value:g}, but {name} has {scope.describe(length)} entries"
             raise ModelError(node.span, cause, "Indices start at 1." if value == 0 else "")
     if most is None:
         scope.equal_sizes.append((sympy.Max(sympy.Integer(int(max(values))), length), length, node.span))
@@ -264,16 +266,14 @@ def _ranges(position: Expr, span: Span, scope: Scope) -> Ranges:
 def _every_value(position: Expr, ranges: Ranges, span: Span, scope: Scope) -> list[float]:
     counts = [count for _, size in ranges.values() if (count := scope.number(size)) is not None]
     if len(counts) < len(ranges) or arrays(position, "size"):
-        raise ModelError(
-            span, f"the index {span.text} cannot be checked, as the data sets its range", "Use a const size."
-        )
+        cause = f"the index {span.text} cannot be checked, as the data sets its range"
+        raise ModelError(span, cause, "Use a const size.")
     if math.prod(counts) > limits.MAX_STATES:
         raise ModelError(span, f"this index has more than {limits.MAX_STATES:,} cases, which is the limit")
     stand_ins = {symbol: Index(f"#state{i}", 1) for i, symbol in enumerate(ranges)}
     grids = np.ix_(*(first + np.arange(count) for (first, _), count in zip(ranges.values(), counts)))
-    return np.ravel(
-        evaluate(replaced(position, stand_ins), scope.consts, dict(zip(stand_ins.values(), grids)))
-    ).tolist()
+    values = evaluate(replaced(position, stand_ins), scope.consts, dict(zip(stand_ins.values(), grids)))
+    return np.ravel(values).tolist()
 
 
 def _call(node: tree.Call, scope: Scope) -> Tensor:
@@ -282,19 +282,15 @@ def _call(node: tree.Call, scope: Scope) -> Tensor:
         return _previous(node, scope)
     if name not in FUNCTIONS:
         if name in scope.names:
-            fix = OTHER_NAMES.get(name) or f"Index with square brackets, {name}[...], or multiply with *."
+            fix = f"Index with square brackets, {name}[...], or multiply with *."
         else:
-            fix = (
-                OTHER_NAMES.get(name)
-                or did_you_mean(name, [*FUNCTIONS, "previous"])
-                or f"The functions: {', '.join(FUNCTIONS)}."
-            )
-        raise ModelError(node.name.span, f"{name} is not a function", fix)
+            fix = did_you_mean(name, [*FUNCTIONS, "previous"]) or f"The functions: {', '.join(FUNCTIONS)}."
+        raise ModelError(node.name.span, f"{name} is not a function", OTHER_NAMES.get(name, fix))
     function = FUNCTIONS[name]
     if len(node.arguments) != function.arity or any(argument.name for argument in node.arguments):
         raise ModelError(node.span, f"{name} takes {plural(function.arity, 'unnamed argument')}")
     arguments, spans = zip(*((tensor(argument.value, scope), argument.value.span) for argument in node.arguments))
-    return function(Call(name=name, arguments=arguments, spans=spans, span=node.span, scope=scope))
+    return function.apply(Call(name=name, arguments=arguments, spans=spans, span=node.span, scope=scope))
 
 
 class _VaryingLag(ModelError):
@@ -311,14 +307,8 @@ def _previous(node: tree.Call, scope: Scope) -> Tensor:
     back = constant(more[0], scope) if more else 1
     if back % 1 or not 1 <= back <= limits.MAX_LAG:
         raise ModelError(more[0].span, f"the number of rows back must be a whole number from 1 to {limits.MAX_LAG:,}")
-    words = set(re.findall(r"\w+", what.span.text))
-    with scope.local(
-        {
-            name: _foreseen(statement, scope)
-            for name, statement in scope.to_come.items()
-            if name in words - {*scope.names}
-        }
-    ):
+    undeclared = set(re.findall(r"\w+", what.span.text)) - scope.names.keys()
+    with scope.local({name: _foreseen(line, scope) for name, line in scope.to_come.items() if name in undeclared}):
         value = tensor(what, scope)
     if ROW not in free(value.body):
         raise ModelError(what.span, f"{what.span.text} does not change from row to row, so it has no previous value")
@@ -359,9 +349,7 @@ def _reduction(node: tree.Reduction, scope: Scope) -> Tensor:
     body = rename(value.body, {placeholder: index})
     if node.name.text == "sum":
         return Tensor(total(body, index), value.axes)
-    if sign(body) > 0 and not any(
-        variable.states for ref in refs(body) if (variable := scope.variables.get(ref.array))
-    ):
+    if sign(body) > 0 and not _has_class(body, scope):
         return Tensor(sympy.exp(total(Log(body), index)), value.axes)
     if known is None or known > MAX_FACTORS:
         cause = f"a product of factors that may be zero or negative needs a const size, of at most {MAX_FACTORS}"

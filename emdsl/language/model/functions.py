@@ -9,7 +9,7 @@ import sympy
 from sympy import Add, Expr, Mul
 
 from emdsl.algebra.bessel import LogBessel
-from emdsl.algebra.functions import Larger, Log, LogGamma, Logistic, Magnitude, Smaller, Special
+from emdsl.algebra.functions import Larger, Log, LogGamma, Logistic, Magnitude, Smaller
 from emdsl.algebra.indices import all_indices, arrays, free, refs, rename
 from emdsl.algebra.nodes import Delta, Determinant, Expm, LogDet, LogSumExp, MatrixFunction, Pick, Stationary
 from emdsl.algebra.normal import LogPhi
@@ -50,13 +50,6 @@ class Function:
     apply: Callable[[Call], Tensor]
     arity: int = 1
 
-    def __call__(self, call: Call) -> Tensor:
-        value = self.apply(call)
-        orders = (part.args[0] for part in value.body.atoms(Special) if part.has_order)
-        if any(arrays(order, "param", "latent") for order in orders):
-            raise ModelError(call.spans[0], f"the order of {call.name} cannot be estimated")
-        return value
-
 
 def _entrywise(formula: Callable[..., Expr], arity: int = 1) -> Function:
     def apply(call: Call) -> Tensor:
@@ -74,9 +67,8 @@ def check_not_estimated(value: Expr, what: str, span: Span, scope: Scope) -> Non
         variable = scope.variable(ref.array)
         name = ref.array.name
         if name.startswith("#") and ref.array.role == "param":
-            raise ModelError(
-                span, f"{what} cannot take a density's own arguments", "Join distributions with Cases instead."
-            )
+            cause = f"{what} cannot take a density's own arguments"
+            raise ModelError(span, cause, "Join distributions with Cases instead.")
         if ref.array.role == "param" or variable and variable.kind == "latent" and not variable.states:
             cause = f"{what} takes data, consts and discrete variables, and {name} is none of those"
             raise ModelError(span, cause, "A corner can be written with abs, and a smooth step with logistic.")
@@ -102,6 +94,8 @@ def _besseli(call: Call) -> Tensor:
     (order, x), span = call.arguments, call.spans[0]
     if order.axes:
         raise ModelError(span, f"{span.text} is {shape_words(order, call.scope)}, where one number is needed")
+    if arrays(order.body, "param", "latent"):
+        raise ModelError(span, f"the order of {call.name} cannot be estimated")
     return Tensor(sympy.exp(LogBessel(order.body, x.body)), x.axes)
 
 

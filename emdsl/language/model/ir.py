@@ -17,17 +17,7 @@ from emdsl.algebra.symbols import ROW, TABLE, Array, Index, Ref, lag_of
 from emdsl.errors import Source, Span, listing
 from emdsl.files import opening_comment
 from emdsl.language.domains import Domain, Interval
-from emdsl.language.laws import (
-    Evolving,
-    Formal,
-    Law,
-    Markov,
-    Point,
-    Tensor,
-    Truncated,
-    index_over,
-    multiplier_of,
-)
+from emdsl.language.laws import Evolving, Formal, Law, Markov, Point, Tensor, Truncated, index_over, multiplier_of
 from emdsl.language.model.groupings import Grouping, Nesting
 from emdsl.language.model.variables import Variable, copied
 from emdsl.rows.independence import Independence, Unit
@@ -163,16 +153,16 @@ class Model:
     @cached_property
     def events(self) -> tuple[Variable, ...]:
         """The data that do nothing but mark which values are censored. They are outcomes, and no covariates."""
-        marks = {array for v in self.censored if v.censoring for array in arrays(v.censoring.event)}
+        marks = {array for v in self.censored for array in v.marks}
         used = {ref.array for v in self.variables for ref in v.inputs}
-        used |= {array for v in self.censored if v.censoring for array in arrays(v.censoring.limits)}
+        used |= {array for v in self.censored for array in arrays(v.limits)}
         return tuple(v for v in self.read if v.kind == "data" and v.array in marks - used)
 
     @cached_property
     def bounds(self) -> tuple[Variable, ...]:
         """The data that do nothing but say where a law is censored or truncated. They may be infinite."""
         laws = [law for variable in self.variables for law in variable.branches]
-        ends = [v.censoring.limits for v in self.censored if v.censoring]
+        ends = [variable.limits for variable in self.censored]
         ends += [end for law in laws if isinstance(law, Truncated) for end in (law.lower, law.upper)]
         in_laws = {ref.array for law in laws for ref in law.untruncated.inputs}
         only_in_ends = {array for end in ends for array in arrays(end)} - in_laws
@@ -185,9 +175,8 @@ class Model:
     @cached_property
     def groupings(self) -> tuple[Grouping, ...]:
         """The groupings, from the outermost inwards."""
-        return tuple(
-            sorted({v.grouping for v in self.variables if v.grouping}, key=lambda grouping: grouping.plate.name)
-        )
+        groupings = {variable.grouping for variable in self.variables if variable.grouping}
+        return tuple(sorted(groupings, key=lambda grouping: grouping.plate.name))
 
     @property
     def group(self) -> str | None:
@@ -230,7 +219,7 @@ class Model:
     @property
     def has_inner_groups(self) -> bool:
         """Whether some groups are smaller than the parts of the table that are independent."""
-        return bool(self.groupings[not self.has_once :]) or self.is_joint
+        return len(self.shared_plates) > 1 or self.is_joint
 
     @property
     def has_once(self) -> bool:
@@ -239,7 +228,8 @@ class Model:
     @property
     def shared_plates(self) -> Plates:
         """The plates whose members hold several rows: the table, if anything is drawn for it, and the groupings."""
-        return (*[TABLE] * self.has_once, *(grouping.plate for grouping in self.groupings))
+        plates = tuple(grouping.plate for grouping in self.groupings)
+        return (TABLE, *plates) if self.has_once else plates
 
     @property
     def is_one_unit(self) -> bool:
@@ -328,7 +318,8 @@ class Model:
         reach = max(variable.reach for variable in self.observed)
         gaps = {(ref.array.name, lag_of(ref)) for v in self.observed for ref in v.lagged if ref.array.name in missing}
         first = "the first row" if reach == 1 else f"the first {reach} rows"
-        parts = [f"{first} of each of {series:,} series" if series > 1 else first] * bool(reach)
+        first += f" of each of {series:,} series" if series > 1 else ""
+        parts = [first] if reach else []
         parts += [f"those {back} after a gap in {name}" for name, back in sorted(gaps)]
         return f", given {listing(parts, len(parts))}" if parts else ""
 

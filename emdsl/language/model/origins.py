@@ -58,9 +58,8 @@ class Threshold(Origin):
     def draws(self, y: Expr, table: Callable[..., np.ndarray], rng: Rng) -> list[np.ndarray]:
         from scipy.stats import truncnorm  # a fit should not wait for this import
 
-        low, high, centre, scale = (
-            table(part, self.latents[0].axes) for part in (*self.scores(y), self.centre, self.scale)
-        )
+        axes = self.latents[0].axes
+        low, high, centre, scale = (table(part, axes) for part in (*self.scores(y), self.centre, self.scale))
         return [centre + scale * truncnorm.ppf(rng.random(low.shape), low, high)]
 
 
@@ -203,8 +202,8 @@ def _steps(point: Law, u: Ref, scope: Scope) -> tuple[Tensor, int, int]:
     written = (_as_above(test, u) for test in scope.comparisons or () if isinstance(test, Exceeds))
     cuts = list(dict.fromkeys(test.args[1] for step in written for test in tests if step.has(test)))
     passed, j = Add(*(Exceeds(u, cut) for cut in cuts)), index_over(S(len(cuts)), *cuts)
-    for first, step in [(1, 1)] * bool(cuts) + [(0, 1), (1, -1)] * (len(cuts) == 1):
-        if steps == first + step * passed:
+    for first, step in [(1, 1), (0, 1), (1, -1)] if len(cuts) == 1 else [(1, 1)]:
+        if cuts and steps == first + step * passed:
             return Tensor(Pick(j, *cuts), (j,)), first, step
     name = u.array.name
     fix = f"Write Point({name} > 0) for 0 or 1, and Point(1 + ({name} > c[1]) + ({name} > c[2])) for levels from 1."

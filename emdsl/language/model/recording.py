@@ -9,15 +9,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from emdsl.algebra.evaluate import evaluate
-from emdsl.algebra.indices import arrays, free
+from emdsl.algebra.indices import free
 from emdsl.algebra.symbols import Array
 from emdsl.errors import FitError, listing
+from emdsl.language.laws.law import Rng
 from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
 from emdsl.language.model.windows import as_interval, by_cell, cell_values, windows_of
 from emdsl.rows.blocks import Block
 
-Rng = np.random.Generator
 Drawn = dict[Array, np.ndarray]
 
 
@@ -39,25 +39,20 @@ def kaplan_meier(
 
 def record(model: Model, variable: Variable, drawn: Drawn, table: Block, rng: Rng) -> None:
     """Censors a variable in `drawn`, once it has been drawn. A `table` that lacks the outcomes censors nothing."""
-    assert variable.censoring
     if variable.ends:
         cells = as_interval(variable, *_intervals(model, variable, drawn[variable.array], table))
         drawn |= {array: cells[array.name] for array in (variable.array, *variable.ends)}
         return
-    rivals = [other for other in model.censored if set(_marks(other)) & set(_marks(variable))] or [variable]
+    rivals = [other for other in model.censored if set(other.marks) & set(variable.marks)] or [variable]
     if variable is not rivals[-1]:
         return
-    if _marks(variable):
+    if variable.marks:
         _follow_up(model, rivals, drawn, table, rng)
     for rival in rivals:
         assert rival.censoring
-        event, lower, upper = (by_cell(part, rival, drawn) for part in (rival.censoring.event, *rival.censoring.limits))
+        event, lower, upper = (by_cell(part, rival, drawn) for part in (rival.censoring.event, *rival.limits))
         y = drawn[rival.array]
         drawn[rival.array] = np.where(event == 1, np.clip(y, lower, upper), y).reshape(y.shape)
-
-
-def _marks(variable: Variable) -> tuple[Array, ...]:
-    return arrays(variable.censoring.event, "data") if variable.censoring else ()
 
 
 def _intervals(model: Model, variable: Variable, y: np.ndarray, table: Block) -> tuple[np.ndarray, np.ndarray]:
@@ -81,7 +76,7 @@ def _never(variable: Variable) -> FitError:
 
 def _follow_up(model: Model, rivals: Sequence[Variable], drawn: Drawn, table: Block, rng: Rng) -> None:
     """Variables whose events one column marks are competing risks: the first to come is the one that is seen."""
-    (mark, *others), shape = _marks(rivals[0]), drawn[rivals[0].array].shape
+    (mark, *others), shape = rivals[0].marks, drawn[rivals[0].array].shape
     codes = None if others else _codes(model, rivals, mark, table)
     if codes is None:
         names = listing(rival.name for rival in rivals)
@@ -89,9 +84,8 @@ def _follow_up(model: Model, rivals: Sequence[Variable], drawn: Drawn, table: Bl
     ends = np.full((int(np.prod(shape[:-1])), shape[-1]), np.inf)
     if all(name in table.cells for name in (mark.name, *(rival.name for rival in rivals))):
         values = cell_values(model, table)
-        had_event = np.any(
-            [by_cell(rival.censoring.event, rival, values) == 1 for rival in rivals if rival.censoring], 0
-        )
+        events = [by_cell(rival.censoring.event, rival, values) == 1 for rival in rivals if rival.censoring]
+        had_event = np.any(events, 0)
         times = np.atleast_2d(table[rivals[0].name])
         ends = np.array([_censoring_times(column, ~had, table.weight, rng) for column, had in zip(times, had_event)])
     times = np.array([*(drawn[rival.array] for rival in rivals), ends.reshape(shape)])
@@ -103,7 +97,7 @@ def _follow_up(model: Model, rivals: Sequence[Variable], drawn: Drawn, table: Bl
 def _codes(model: Model, rivals: Sequence[Variable], mark: Array, table: Block) -> np.ndarray | None:
     """Returns the value of the column for the event of each rival, and then for none."""
     column = model.variable(mark.name)
-    if column not in model.events or any(rival.axis != column.axis or _marks(rival) != (mark,) for rival in rivals):
+    if column not in model.events or any(rival.axis != column.axis or rival.marks != (mark,) for rival in rivals):
         return None
     seen = np.unique(table.cells.get(mark.name, []))[:100]
     tried = np.r_[seen[np.isfinite(seen)], np.arange(column.levels is not None, len(rivals) + 10)]

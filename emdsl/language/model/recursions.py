@@ -170,7 +170,7 @@ class _Drawing:
         """Returns a function that draws some places and stores them. It is told whether any may have a kept value."""
         variable, sampler, output = target.variable, self.sampler(target, moving), self.output(target)
         read = self.reader(target, target.at, moving)
-        limits = variable.censoring.limits if variable.censoring and target.before_limits is not None else ()
+        limits = () if target.before_limits is None else variable.limits
         readers = [read(Tensor(limit, variable.axes)) for limit in limits]
 
         def step(places: Places, may_be_kept: bool) -> None:

@@ -139,7 +139,7 @@ def _in_order(waiting: list[Variable]) -> Iterator[list[Variable]]:
     for at, variable in enumerate(waiting):
         used = {ref.array for ref in variable.inputs}
         if variable.censoring:  # competing risks are recorded when the last of them has been drawn
-            used |= {*arrays(variable.censoring.limits), *(v.array for v in waiting[:at] if v.censoring)}
+            used |= {*arrays(variable.limits), *(v.array for v in waiting[:at] if v.censoring)}
         needs[at] |= [other.array in used for other in waiting]
     for via in range(len(waiting)):
         needs |= np.outer(needs[:, via], needs[via])

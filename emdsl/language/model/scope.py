@@ -61,10 +61,8 @@ class Scope:
         if name.text in self.names:
             return self.names[name.text]
         if name.text in self.upcoming and self.upcoming[name.text].start > name.span.start:
-            line = self.upcoming[name.text].line
-            raise ModelError(
-                name.span, f"{name.text} is used before it is declared", f"Move line {line} above this one."
-            )
+            fix = f"Move line {self.upcoming[name.text].line} above this one."
+            raise ModelError(name.span, f"{name.text} is used before it is declared", fix)
         if name.text in self.upcoming:
             fix = f"For its value in the row before, write previous({name.text})." if name.text in self.to_come else ""
             raise ModelError(name.span, f"{name.text} cannot be used here", fix)

@@ -70,11 +70,11 @@ def check_soundness(model: Model) -> None:
     variables = (*model.variables, *model.behind)
     used = [variable.law for variable in variables if variable.law] + [p.prior for p in model.params if p.prior]
     for law in (branch.untruncated for whole in used for branch in whole.branches):
-        if isinstance(law, laws.Density):
-            if not law.distribution.built_in:
-                _check_density(law, trials)
+        if isinstance(law, laws.Density) and not law.distribution.built_in:
+            _check_density(law, trials)
+        if isinstance(law, laws.Density | laws.Limit):
             continue
-        for formal, value in () if isinstance(law, laws.Limit) else law.arguments:
+        for formal, value in law.arguments:
             if formal.name in ("p", "start", "A"):
                 _check_probabilities(law, value, trials)
             elif len(value.axes) == 2:
@@ -126,10 +126,8 @@ def _check_states(model: Model) -> None:
         if variable.states and not arrays(variable.states[1], "size"):
             states *= float(evaluate(variable.states[1], model.consts))
             if states > limits.MAX_STATES:
-                cause = (
-                    f"with {variable.name}, of size {variable.states[1]}, "
-                    f"the discrete latents have {states:,.0f} joint values"
-                )
+                latent = f"{variable.name}, of size {variable.states[1]}"
+                cause = f"with {latent}, the discrete latents have {states:,.0f} joint values"
                 raise ModelError(variable.span, f"{cause}; the limit is {limits.MAX_STATES:,}")
 
 

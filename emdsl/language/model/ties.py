@@ -94,9 +94,8 @@ def _check_within_groups(model: Model, variable: Variable) -> None:
         series = model.timed.grouping if model.timed and model.series and not model.chain else model.groupings[-1]
         assert series
         fix = f"{'Write' if variable.group else 'Add'}: per {', '.join(series.columns)}"
-        raise ModelError(
-            variable.span, f"this {'chain' if variable.is_chain else 'series'} runs across the groups", fix
-        )
+        noun = "chain" if variable.is_chain else "series"
+        raise ModelError(variable.span, f"this {noun} runs across the groups", fix)
 
 
 def _check_shared(model: Model, variable: Variable) -> None:
@@ -107,10 +106,8 @@ def _check_shared(model: Model, variable: Variable) -> None:
     for parent in (other for other in model.variables if other.kind != "data" and other.unit == ROW):
         is_drawn_anew = parent.kind == "latent" and not parent.is_chain
         if parent.array in variable.parents and (variable.unit != ROW or variable.is_chain and is_drawn_anew):
-            cause = (
-                f"{variable.name} is shared between rows, so it cannot depend on {parent.name}, which each row draws"
-            )
-            raise ModelError(variable.span, cause)
+            cause = f"{variable.name} is shared between rows, so it cannot depend on {parent.name}"
+            raise ModelError(variable.span, f"{cause}, which each row draws")
 
 
 def _check_noiseless(model: Model, outcome: Variable) -> None:

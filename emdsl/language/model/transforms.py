@@ -49,9 +49,8 @@ def transform_of(node: tree.Node) -> Transform:
         match node.arguments:
             case tree.Argument(None, argument), tree.Argument(None | tree.Name(text="df"), tree.Number(text=count)):
                 if float(count) not in range(1, limits.MAX_SPLINES + 1):
-                    raise ModelError(
-                        node.span, f"a spline has a whole number of columns, from 1 to {limits.MAX_SPLINES}"
-                    )
+                    cause = f"a spline has a whole number of columns, from 1 to {limits.MAX_SPLINES}"
+                    raise ModelError(node.span, cause)
                 node, splines = argument, int(float(count))
             case _:
                 raise ModelError(node.span, "spline takes a column and a number", "Write spline(age, 3).")

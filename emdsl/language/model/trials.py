@@ -7,6 +7,7 @@ from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.indices import free
 from emdsl.algebra.symbols import Array, Index, Ref, ordered
 from emdsl.language.domains import Interval
+from emdsl.language.laws import Dirichlet
 from emdsl.language.model.ir import Model
 
 ROWS = 12
@@ -23,19 +24,16 @@ class Trial:
                 if isinstance(size, Ref) and size.array.role == "size":
                     self.values[size.array] = evaluate(other, self.values)
         for param in model.params:
-            self.values[param.array] = param.domain.drawn(self._shape(*param.shape), rng)
+            self.values[param.array] = param.domain.drawn(param.lengths(self.values), rng)
         for variable in model.variables:
             shape = (*self._shape(*(axis.size for axis in variable.axes)), ROWS)
             if variable.states:
-                first, count = variable.states
-                value = first + rng.integers(self._shape(count)[0], size=shape)
+                value = rng.choice(variable.state_range(self.values), shape)
             elif variable.law is None or variable.law.support.whole:
                 value = rng.integers(1, 6, shape)
             else:
                 value = Interval(variable.array.low, variable.array.high).drawn(shape, rng)
-            self.values[variable.array] = (
-                value / value.sum(0) if variable.law and variable.law.name == "Dirichlet" else value
-            )
+            self.values[variable.array] = value / value.sum(0) if isinstance(variable.law, Dirichlet) else value
 
     def _shape(self, *sizes: Expr) -> tuple[int, ...]:
         return tuple(int(evaluate(size, self.values)) for size in sizes)

@@ -67,17 +67,14 @@ def sizes_set_by(model: Model, values: Mapping[str, Any]) -> dict[Ref, int]:
     return sizes
 
 
+@np.errstate(all="ignore")
 def derived_values(model: Model, params: Mapping[str, np.ndarray], sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
     known = known_values(model, params, sizes)
-    entries = {
-        derived: math.prod(int(evaluate(size, known)) for size in derived.value.shape) for derived in model.derived
-    }
-    with np.errstate(all="ignore"):
-        return {
-            derived.name: np.array(tabulate(derived.value.body, derived.value.axes, known), float)
-            for derived in model.derived
-            if entries[derived] <= limits.MAX_DERIVED
-        }
+    values = {}
+    for derived in model.derived:
+        if math.prod(int(evaluate(size, known)) for size in derived.value.shape) <= limits.MAX_DERIVED:
+            values[derived.name] = np.array(tabulate(derived.value.body, derived.value.axes, known), float)
+    return values
 
 
 def outside_domain(param: Parameter, value: np.ndarray, on_edge: bool = False) -> str:

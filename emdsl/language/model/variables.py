@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from sympy import Expr
+from sympy import Expr, Tuple
 
 from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.algebra.identities import bounds
@@ -58,6 +58,16 @@ class Variable:
         return self.censoring.ends if self.censoring else ()
 
     @property
+    def limits(self) -> Expr:
+        """The lower and the upper limit at which it is censored. It has neither if it is not."""
+        return self.censoring.limits if self.censoring else Tuple()
+
+    @property
+    def marks(self) -> tuple[Array, ...]:
+        """The data that say whether its event was seen."""
+        return arrays(self.censoring.event, "data") if self.censoring else ()
+
+    @property
     def behind(self) -> tuple["Variable", ...]:
         """The latents of which it is a function. They are not among the model's variables."""
         return self.origin.latents if self.origin else ()
@@ -83,7 +93,9 @@ class Variable:
     @property
     def flat_rows(self) -> int:
         """The number of first rows in which it takes a flat value. A latent that is drawn once has one."""
-        return (self.law.opening if isinstance(self.law, Evolving) else 1) * self.has_branch(Flat)
+        if not self.has_branch(Flat):
+            return 0
+        return self.law.opening if isinstance(self.law, Evolving) else 1
 
     @property
     def has_total(self) -> bool:
@@ -125,7 +137,7 @@ class Variable:
     @property
     def recorded_in(self) -> tuple[Array, ...]:
         """The variable's array, and those that say between which ends it lies or whether it was seen."""
-        return self.array, *self.ends, *(arrays(self.censoring.event, "data") if self.censoring else ())
+        return self.array, *self.ends, *self.marks
 
     @property
     def draw(self) -> Tensor:
@@ -158,7 +170,7 @@ class Variable:
     @property
     def given(self) -> frozenset[Array]:
         """The arrays that its law depends on, and those of the limits at which it is censored."""
-        return self.parents.union(arrays(self.censoring.limits) if self.censoring else ())
+        return self.parents.union(arrays(self.limits))
 
     @cached_property
     def lagged(self) -> tuple[Ref, ...]:

@@ -112,12 +112,10 @@ def _check_known(name: str, keyword: str, value: Expr, span: Span, scope: Scope)
 
 def _truncated(law: Law, lower: Expr, upper: Expr, span: Span) -> Law:
     if isinstance(law, Cases):
-        return replace(
-            law, span=span, options=tuple(_truncated(option, lower, upper, option.span) for option in law.options)
-        )
+        options = tuple(_truncated(option, lower, upper, option.span) for option in law.options)
+        return replace(law, span=span, options=options)
     if isinstance(law, Point):
-        low, high = bounds(law["v"].body)
-        if not (bounds(lower)[1] <= low and high <= bounds(upper)[0]):
+        if not _lies_between(law, lower, upper):
             raise ModelError(law.span, "this point may lie outside the truncation", "Truncate the other cases alone.")
         return law
     if isinstance(law, Truncated):
@@ -147,17 +145,16 @@ def _pulled_out(law: Law) -> tuple[Law, Censoring | None]:
     if (censoring := next(filter(None, schemes), None)) is None:
         return law, None
     for option, scheme in zip(options, schemes):
-        if scheme != censoring and not (
-            scheme is None and isinstance(option, Point) and _leaves_alone(censoring, option)
-        ):
+        is_left_alone = scheme is None and isinstance(option, Point) and _lies_between(option, *censoring.limits)
+        if scheme != censoring and not is_left_alone:
             cause = "these cases are not censored alike, but how a value is recorded cannot depend on its class"
             raise ModelError(law.span, cause, "Write Censored(Cases(...), ...).")
     return replace(law, options=options), censoring
 
 
-def _leaves_alone(censoring: Censoring, point: Point) -> bool:
+def _lies_between(point: Point, lower: Expr, upper: Expr) -> bool:
     low, high = bounds(point["v"].body)
-    return bounds(censoring.lower)[1] <= low and high <= bounds(censoring.upper)[0]
+    return bounds(lower)[1] <= low and high <= bounds(upper)[0]
 
 
 def uncensored(law: Law, statement: tree.Variable) -> tuple[Law, Censoring | None]:

@@ -56,10 +56,7 @@ def _parse(source: Source, start: str) -> Any:
     except lark.UnexpectedInput as error:
         raise _syntax_error(source, error) from None
     _check_nesting(source, parsed)
-    try:
-        return _Builder(source).transform(parsed)
-    except lark.exceptions.VisitError as error:
-        raise error.orig_exc from None
+    return _Builder(source).transform(parsed)
 
 
 def _is_soft_keyword(error: lark.UnexpectedInput) -> bool:
