@@ -101,10 +101,8 @@ class _Parts:
         import dask
 
         fixed = [dask.delayed(argument, traverse=False) for argument in arguments]
-        tasks = zip(self.recipes, self.weights)
-        return [
-            dask.delayed(_on_table)(work, opener, rest, self.na, weights, *fixed) for (opener, *rest), weights in tasks
-        ]
+        task, parts = dask.delayed(_on_table), zip(self.recipes, self.weights)
+        return [task(work, opener, rest, self.na, weights, *fixed) for (opener, *rest), weights in parts]
 
     def computed(self, tasks: list[Any]) -> tuple:
         from emdsl.rows import cluster

@@ -10,6 +10,7 @@ from emdsl.data.columns.request import Request
 from emdsl.data.columns.terms import (
     MAX_VALUES,
     Factor,
+    Terms,
     as_fitted,
     designs_of,
     given_orders,
@@ -122,9 +123,7 @@ def _weights_and_groups(table: Table, groups: Sequence[str], request: Request) -
     return positions
 
 
-def _named_terms(
-    variables: Sequence[Variable], table: Table, request: Request
-) -> Iterator[tuple[str, list[list[Factor]]]]:
+def _named_terms(variables: Sequence[Variable], table: Table, request: Request) -> Iterator[tuple[str, Terms]]:
     """Yields each variable whose columns the user or the model has named, with its terms.
 
     A vector takes the columns that are left over. Where several would, one that has a column of its name takes that.
@@ -166,9 +165,8 @@ def assign(
         last = waiting[0]
         usable, left = _leftovers(table, left, waiting)
         positions[last.name], terms[last.name] = usable, [[Factor((position,))] for position in usable]
-        warnings = list(
-            itertools.islice((text for at in usable for text in _id_warning(table, at, last)), MAX_WARNINGS)
-        )
+        like_ids = (text for position in usable for text in _id_warning(table, position, last))
+        warnings = list(itertools.islice(like_ids, MAX_WARNINGS))
     _check_flaws(table, positions, [GROUP, *(variable.name for variable in variables if variable.kind == "data")])
     shown = [_with_reason(table, position, reason) for position, reason in left.items()]
     orders = given_orders(table, {variable.name: positions[variable.name] for variable in variables}, request)
@@ -176,7 +174,7 @@ def assign(
     return Assignment(positions, designs, orders, shown, warnings)
 
 
-def _sources(variable: Variable, terms: list[list[Factor]]) -> list[int]:
+def _sources(variable: Variable, terms: Terms) -> list[int]:
     """Returns the columns that a variable reads, each once; but both ends of an interval may be in one."""
     return [term[0].positions[0] for term in terms] if variable.ends else sources_in(terms)
 

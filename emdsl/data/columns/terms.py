@@ -9,7 +9,6 @@ from emdsl.data.columns.design import Design, Function, name_of
 from emdsl.data.columns.formulas import Part, is_function, terms_of, with_quotes
 from emdsl.data.columns.request import Request
 from emdsl.data.tables import cells, labels
-from emdsl.data.tables.cells import signs_in
 from emdsl.data.tables.names import find, require, run_of
 from emdsl.data.tables.notation import is_number
 from emdsl.data.tables.table import Table
@@ -28,12 +27,15 @@ class Factor(NamedTuple):
     function: str = ""
 
 
+Terms = list[list[Factor]]  # each is a product
+
+
 def takes_truth(variable: Variable) -> bool:
     """Whether yes and no, or true and false, stand for 1 and 0."""
     return variable.kind == "data" or (variable.array.low, variable.array.high) == (0, 1) and bool(variable.states)
 
 
-def terms_in(table: Table, runs: Sequence[tuple[str, str | None]], variable: Variable) -> list[list[Factor]]:
+def terms_in(table: Table, runs: Sequence[tuple[str, str | None]], variable: Variable) -> Terms:
     """Returns a variable's terms, each a column or a product. A column's name comes before any other reading."""
 
     def located(part: Part) -> Factor:
@@ -44,7 +46,7 @@ def terms_in(table: Table, runs: Sequence[tuple[str, str | None]], variable: Var
         columns = transform_in(function := with_quotes(name)).columns
         return Factor(tuple(require(table, column, printable(name)) for column in columns), function=function)
 
-    terms: list[list[Factor]] = []
+    terms: Terms = []
     for first, last in runs:
         is_column = last or variable.kind != "data" or first in table.owners or find(table, first) is not None
         if is_column or (parsed := terms_of(first)) == [[(first, False)]] and not set(first) & set("(^"):
@@ -59,17 +61,17 @@ def terms_in(table: Table, runs: Sequence[tuple[str, str | None]], variable: Var
     return terms
 
 
-def sources_in(terms: list[list[Factor]]) -> list[int]:
+def sources_in(terms: Terms) -> list[int]:
     return list(dict.fromkeys(position for factor in itertools.chain(*terms) for position in factor.positions))
 
 
-def functions_in(terms: list[list[Factor]]) -> dict[Factor, Function]:
+def functions_in(terms: Terms) -> dict[Factor, Function]:
     """Returns the functions among the terms' factors, with no knots yet."""
     sources, factors = sources_in(terms), (factor for factor in itertools.chain(*terms) if factor.function)
     return {f: Function(text=f.function, sources=list(map(sources.index, f.positions)), knots=[]) for f in factors}
 
 
-def as_fitted(terms: Mapping[str, list[list[Factor]]], fitted: Mapping[str, Design]) -> dict[str, Design]:
+def as_fitted(terms: Mapping[str, Terms], fitted: Mapping[str, Design]) -> dict[str, Design]:
     """Returns a fit's designs, and refuses a function that they do not apply. Its columns may have other names."""
 
     def meaning(function: Function) -> tuple:
@@ -88,7 +90,7 @@ def as_fitted(terms: Mapping[str, list[list[Factor]]], fitted: Mapping[str, Desi
 
 def has_signs(table: Table, position: int) -> bool:
     """Whether a column has cells such as <5, and so can give both ends of an interval."""
-    return signs_in(table.head.columns[position]) is not None
+    return cells.signs_in(table.head.columns[position]) is not None
 
 
 def _holds_labels(table: Table, position: int) -> bool:
@@ -114,9 +116,7 @@ def is_like_a_number(text: str) -> bool:
     return is_number(bare) or text in cells.SPREADSHEET_ERRORS
 
 
-def _read_as_labels(
-    table: Table, terms: list[list[Factor]], variable: Variable, ordered: Container[int]
-) -> dict[int, bool]:
+def _read_as_labels(table: Table, terms: Terms, variable: Variable, ordered: Container[int]) -> dict[int, bool]:
     """Returns the columns that the terms read, in order, and whether each is one of labels."""
     marks: dict[int, set[bool]] = {}
     for factor in itertools.chain(*terms):
@@ -132,7 +132,7 @@ def _read_as_labels(
     return has_labels
 
 
-def _design(table: Table, terms: list[list[Factor]], variable: Variable, ordered: Container[int]) -> Design | None:
+def _design(table: Table, terms: Terms, variable: Variable, ordered: Container[int]) -> Design | None:
     """Returns a variable's design with no levels yet, or None if the variable is its columns as they stand."""
     has_labels, functions = _read_as_labels(table, terms, variable, ordered), functions_in(terms)
     for factor, function in functions.items():
@@ -161,7 +161,7 @@ def given_orders(table: Table, positions: Mapping[str, list[int]], request: Requ
 
 
 def designs_of(
-    table: Table, variables: Sequence[Variable], terms: Mapping[str, list[list[Factor]]], ordered: Collection[int]
+    table: Table, variables: Sequence[Variable], terms: Mapping[str, Terms], ordered: Collection[int]
 ) -> Iterator[tuple[str, Design]]:
     """Yields each variable that needs a design, with it. Refuses levels given for a column that is not of labels."""
     unread = set(ordered)
@@ -169,15 +169,11 @@ def designs_of(
         products = terms[variable.name]
         if variable.levels is not None or takes_truth(variable):
             unread -= set(sources_in(products))
-        if (
-            variable.levels is not None
-            and (len(products[0]) > 1 or any(products[0][0][1:]))
-            and variable.kind == "data"
-        ):
-            raise UsageError(
-                f"{variable.name} is a column of labels, and takes no product, no function and no factor()"
-            )
-        if variable.levels is None and (design := _design(table, products, variable, ordered)):
+        if variable.levels is not None:
+            (factor, *others), name = products[0], variable.name
+            if variable.kind == "data" and (others or factor.as_labels or factor.function):
+                raise UsageError(f"{name} is a column of labels, and takes no product, no function and no factor()")
+        elif design := _design(table, products, variable, ordered):
             yield variable.name, design
     if unread:
         raise UsageError(

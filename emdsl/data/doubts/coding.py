@@ -103,9 +103,8 @@ def _is_unordered(table: Table, encoder: Encoder, position: int) -> bool:
     if (np.floor(values) < values).any():
         return False
     distinct = np.unique(values[~np.isnan(values)])
-    if NOMINAL_NAMES.fullmatch(
-        encoder.names[position].strip()
-    ):  # the first rows of a long table may all be of one site
+    if NOMINAL_NAMES.fullmatch(encoder.names[position].strip()):
+        # The first rows of a long table may all be of one site.
         return len(distinct) > 2 or len(values) == LOOKED_AT and bool(distinct.max(initial=0) > 2)
     outcome = numbers(encoder.positions[encoder.model.observed[0].name][0])
     is_seen = np.isfinite(values) & np.isfinite(outcome)

@@ -71,9 +71,10 @@ class _Sums:
 
     def labelled_sums(self) -> Iterator[tuple[Place, float, int]]:
         """Yields each labelled cell that is a total: its place, its value, and the number of cells that it adds up."""
-        for place, value in self.labelled if self.count > 3 * len(self.labelled) else ():
+        are_few = self.count > 3 * len(self.labelled)
+        for place, value in self.labelled:
             slack = NEAR if len(self.labelled) == 1 else ROUNDING if abs(value) > self.magnitude / 4 else 0
-            if abs(self.total - 2 * value) < slack * abs(value):
+            if are_few and abs(self.total - 2 * value) < slack * abs(value):
                 yield place, value, self.count - 1
         for runs in (self.runs, self.runs[1:]):  # subtotals stand all under their rows, or all over them
             pairs = ((cell, total, int(count)) for cell, (total, count) in zip(self.labelled, runs) if count > 1)

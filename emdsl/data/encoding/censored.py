@@ -25,8 +25,7 @@ def idle_events(model: Model, read: Arrays) -> Arrays:
     filled = {}
     for mark in (variable for variable in model.events if variable.name in read):
         cells, is_idle = read[mark.name], np.isnan(read[mark.name])
-        marked = (v for v in model.censored if v.censoring and holds(v.censoring.event, mark.array))
-        for outcome in (variable for variable in marked if variable.name in read):
+        for outcome in (v for v in model.censored if mark.array in v.marks and v.name in read):
             gaps = np.isnan(read[outcome.name])
             is_idle = is_idle & (gaps.all(0) if gaps.ndim > cells.ndim else gaps)
         filled[mark.name] = np.where(is_idle if is_idle.shape == cells.shape else False, 1, cells)
@@ -36,7 +35,7 @@ def idle_events(model: Model, read: Arrays) -> Arrays:
 def blanks_beside_limits(model: Model, rows: Block) -> Iterator[tuple[Variable, np.ndarray]]:
     """Yields each variable that has limits in the table, with its cells [column, row] that have one and no value."""
     for variable in model.censored:
-        for limit in variable.censoring.limits if variable.censoring else ():
+        for limit in variable.limits:
             is_blank = np.isnan(np.atleast_2d(rows[variable.name]))
             if any(holds(limit, bound.array) for bound in model.bounds) and is_blank.any():
                 yield variable, is_blank & np.isfinite(by_cell(limit, variable, cell_values(model, rows)))
@@ -46,7 +45,7 @@ def misfits(variable: Variable, values: Values) -> Iterator[Misfit]:
     """Yields the marks of events that are neither 0 nor 1, and the limits that leave no room between them."""
     censoring, is_seen = variable.censoring, ~np.isnan(np.atleast_2d(values[variable.array]))
     assert censoring
-    for mark in arrays(censoring.event, "data")[:1]:
+    for mark in variable.marks[:1]:
         event = by_cell(censoring.event, variable, values)
         bad = is_seen & (event != 0) & (event != 1) & ~np.isnan(event)
         cause = f" marks no event: that must be 1 where {variable.name} was seen, and 0 where it was censored"
@@ -72,7 +71,7 @@ def counted(model: Model, rows: Block) -> Counts:
         for kind, marks in zip(KINDS, (windows.is_exact, *(windows.is_censored & side for side in sides))):
             counts[variable.name, kind] += marks.sum(0) @ weight
         spread = np.ptp(windows.low[windows.is_exact]) if windows.is_exact.any() else 0
-        for limit in variable.censoring.limits if variable.censoring else ():
+        for limit in variable.limits:
             at = by_cell(limit, variable, values)
             # Far from zero, any value has the first digits of its limit.
             is_near = np.isclose(windows.low, at, NEAR_LIMIT, 0) & np.isclose(windows.low, at, 0, spread / 1000)
@@ -120,7 +119,6 @@ def one_sided(model: Model, counts: Counts, columns: Mapping[str, list[str]], ti
         where = listing(map(quote, columns[variable.name]))
         cause = f"every value of {where} is {(kinds or ['censored'])[0]}, so the data only bound its distribution"
         if len(model.observed) == 1 and not any(param.prior for param in model.params):
-            is_marked = variable.censoring and variable.censoring.event != 1
-            hint = " An event is marked by 1, and a censored row by 0." if is_marked else ""
+            hint = " An event is marked by 1, and a censored row by 0." if variable.marks else ""
             raise DataError(f"{title}: {cause}, and the likelihood has no maximum.{hint}")
         yield f"{cause}. Its parameters are not estimated from it, but bounded."

@@ -9,6 +9,7 @@ import numpy as np
 from emdsl.data.columns.assignment import WEIGHT
 from emdsl.data.columns.design import values_of
 from emdsl.data.encoding.encoder import Encoder
+from emdsl.data.encoding.tally import added
 from emdsl.data.tables import cells
 from emdsl.data.tables.table import Batch, Table
 from emdsl.language.model.transforms import transform_in
@@ -27,19 +28,14 @@ class Census:
     arguments: Mapping[Spline, list[np.ndarray]] = field(default_factory=dict)  # each batch's values, over their counts
 
     def __add__(self, other: "Census") -> "Census":
-        labels = {
-            at: self.labels.get(at, Counter()) + other.labels.get(at, Counter()) for at in {*self.labels, *other.labels}
-        }
-        arguments = {at: [*self.arguments.get(at, ()), *parts] for at, parts in other.arguments.items()}
-        rows, sampling = self.rows + other.rows, self.sampling + other.sampling
-        return Census(labels=labels, rows=rows, sampling=sampling, arguments={**self.arguments, **arguments})
+        return Census(**{name: added(count, vars(other)[name]) for name, count in vars(self).items()})
 
 
 def _splines(encoder: Encoder) -> Iterator[Spline]:
     for name, design in encoder.designs.items():
-        yield from (
-            (name, at) for at, function in enumerate(design.functions) if transform_in(function["text"]).splines
-        )
+        for at, function in enumerate(design.functions):
+            if transform_in(function["text"]).splines:
+                yield name, at
 
 
 def is_needed(encoder: Encoder) -> bool:
@@ -83,9 +79,8 @@ def _of(batch: Batch, encoder: Encoder) -> Census:
 def _argument_counts(batch: Batch, encoder: Encoder, spline: Spline, counts: np.ndarray) -> np.ndarray:
     """Returns the different values of a spline's argument over their counts. As in R, a row needs no outcome."""
     name, at = spline
-    sources = [
-        cells.numbers(batch.columns[position], encoder.notation, True)[0] for position in encoder.positions[name]
-    ]
+    columns = (batch.columns[position] for position in encoder.positions[name])
+    sources = [cells.numbers(column, encoder.notation, truth=True)[0] for column in columns]
     values = values_of(encoder.designs[name].functions[at], sources)
     is_counted = ~np.isnan(values) & (counts > 0)
     distinct, which = np.unique(values[is_counted], return_inverse=True)

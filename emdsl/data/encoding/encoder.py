@@ -144,7 +144,8 @@ class Encoder:
 
         for name, design in self.designs.items():
             self._check_functions(batch, name, read[name], void)
-            read |= {SOURCES + name: read[name]} if design.functions else {}  # which a picture cannot work back to
+            if design.functions:  # from whose values a picture cannot work back
+                read[SOURCES + name] = read[name]
             read[name] = self._designed(self.model.variable(name), design, read[name])
         weight = read.pop(WEIGHT, np.ones(len(batch)))
         if SAMPLING in read:
@@ -172,7 +173,7 @@ class Encoder:
         factors = self.factors
         for variable in (v for v in self.model.read if v.name in read and v not in self.model.bounds):
             table = np.atleast_2d(read[variable.name])
-            for limit in variable.censoring.limits if variable.censoring else ():
+            for limit in variable.limits:
                 if not limit.is_infinite and set(arrays(limit, "data")) <= set(known):
                     table = np.where(table == by_cell(limit, variable, known), np.nan, table)
             if variable.is_ordinal:
@@ -407,8 +408,7 @@ class Encoder:
 
 def _with_a_law(covariate: Variable) -> tuple[str, str]:
     """Returns the two sides of a line that would explain a covariate."""
-    name = covariate.name
-    if covariate.axis:
-        law = "Categorical(share[j])" if covariate.levels is not None else "MvNormal(centre, spread)"
-        return f"{name}[{'j in ' * (covariate.levels is not None)}{covariate.axis.size}]", law
-    return name, "Normal(centre, sd=spread)" if covariate.levels is None else "Categorical(share)"
+    name, axis = covariate.name, covariate.axis
+    if covariate.levels is None:
+        return (f"{name}[{axis.size}]", "MvNormal(centre, spread)") if axis else (name, "Normal(centre, sd=spread)")
+    return (f"{name}[j in {axis.size}]", "Categorical(share[j])") if axis else (name, "Categorical(share)")

@@ -65,9 +65,7 @@ def _few_ids(column: Column, name: str) -> Column:
 
 def only_of_groups(encoder: Encoder) -> int | None:
     """Returns the column of the groups, if there is just one, and its labels are not needed for something else."""
-    others = replace(
-        encoder, positions={name: positions for name, positions in encoder.positions.items() if name != GROUP}
-    )
+    others = replace(encoder, positions={**encoder.positions, GROUP: []})
     groups = encoder.positions.get(GROUP, [])
     return groups[0] if len(groups) == 1 and groups[0] not in label_positions(others) else None
 
@@ -155,17 +153,14 @@ def with_levels(
     for variable in read:
         set_size(encoder, sizes, variable, variable.axis.size if variable.axis else S.One)
     propagate(model, sizes)
-    levels = _variable_levels(
-        encoder, [variable for variable in read if variable.levels is not None], seen, case, sizes
-    )
+    levels = _variable_levels(encoder, seen, case, sizes)
     return replace(encoder, levels=levels, sizes=settled_sizes(model, sizes))
 
 
-def _variable_levels(
-    encoder: Encoder, of_labels: list[Variable], seen: Seen, case: str | None, sizes: dict[Expr, int]
-) -> Levels:
+def _variable_levels(encoder: Encoder, seen: Seen, case: str | None, sizes: dict[Expr, int]) -> Levels:
     """Returns the levels of each variable of labels, and adds their numbers to `sizes`."""
     model, positions, levels = encoder.model, encoder.positions, Levels()
+    of_labels = [variable for variable in model.read if variable.name in positions and variable.levels is not None]
     fixed = {v.name: model.known_size(v.levels) or sizes.get(v.levels) for v in of_labels}
     for variable in of_labels:
         sharing, levels[variable.name] = _sharing(encoder, variable), []
@@ -176,9 +171,7 @@ def _variable_levels(
             levels[variable.name].append(column_levels)
         if variable.levels is not None and not fixed[variable.name]:
             shift, size = variable.levels.as_coeff_Add()  # an ordinal variable has a level more than it has cuts
-            sizes[size] = max(
-                sizes.get(size, 1), *(len(column_levels) - int(shift) for column_levels in levels[variable.name])
-            )
+            sizes[size] = max(sizes.get(size, 1), max(map(len, levels[variable.name])) - int(shift))
         if variable.is_ordinal:
             orders.check_ordinal(encoder, variable, levels[variable.name], fixed[variable.name])
     return levels
@@ -229,7 +222,7 @@ def _design_with_levels(encoder: Encoder, variable: Variable, seen: Seen, census
 
 def _with_knots(encoder: Encoder, variable: Variable, at: int, census: Census) -> Function:
     function = encoder.designs[variable.name].functions[at]
-    if any(variable.array in (*v.recorded_in, *arrays(v.censoring.limits)) for v in encoder.model.read if v.censoring):
+    if any(variable.array in (*v.recorded_in, *arrays(v.limits)) for v in encoder.model.censored):
         fix = "Read the column as it is, and write the function in the distribution."
         raise DataError(f"{variable.name} says how an outcome is censored, so it cannot be a function. {fix}")
     if not (columns := transform_in(function["text"]).splines):
@@ -261,5 +254,5 @@ def _on_one_scale(encoder: Encoder, variable: Variable, position: int) -> list[i
 
 def _sharing(encoder: Encoder, variable: Variable) -> list[int]:
     """Returns the columns that index one axis, such as the home and the away team. They share their levels."""
-    sharers = encoder.model.sharing_labels(variable) or [variable] * (variable.kind == "data")
+    sharers = encoder.model.sharing_labels(variable) or ([variable] if variable.kind == "data" else [])
     return sorted({at for other in sharers for at in encoder.positions.get(other.name, [])})

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from sympy import Expr
 
-from emdsl.algebra.indices import arrays, holds
+from emdsl.algebra.indices import holds
 from emdsl.algebra.symbols import Ref
 from emdsl.data.tables.cells import BELOW
 from emdsl.language.model.censoring import Censoring
@@ -29,8 +29,7 @@ class Signed:
     refuse: Callable[[np.ndarray, str], None]
 
     def settle(self) -> None:
-        censoring = self.variable.censoring
-        if censoring and any(data.name not in self.read for data in arrays(censoring.event, "data")):
+        if any(mark.name not in self.read for mark in self.variable.marks):
             return  # a table to draw from may lack the events
         values, step = np.atleast_2d(self.read[self.variable.name]), 0
         if self.variable.law and self.variable.law.support.whole:  # a count below 5 is up to 4

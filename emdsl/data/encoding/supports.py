@@ -89,12 +89,10 @@ def _bad_arguments(model: Model, variable: Variable, values: Values) -> Iterator
 
 
 def _bad_cells(model: Model, variable: Variable, values: Values) -> Iterator[Fault]:
-    censoring = variable.censoring
-    needed = [variable.array, *(arrays(sympy.Tuple(censoring.event, censoring.limits)) if censoring else ())]
-    if any(array not in values for array in needed):
+    if any(array not in values for array in (variable.array, *variable.marks, *arrays(variable.limits))):
         return
     x = np.atleast_2d(values[variable.array])
-    if censoring:
+    if censoring := variable.censoring:
         for name, bad, cause in censored.misfits(variable, values):
             yield from (Fault(name, int(column), int(row), cause) for row, column in np.argwhere(bad.T)[:1])
         windows = windows_of(variable, values)
@@ -119,7 +117,7 @@ def _bad_windows(model: Model, variable: Variable, values: Values, windows: Wind
                 bad = bad & (start >= end)
     for row, column in np.argwhere(bad.T)[:1]:
         low, high = windows.low[column, row], windows.high[column, row]
-        sides = [f"above {low:.12g}"] * int(low > -np.inf) + [f"up to {high:.12g}"] * int(high < np.inf)
+        sides = [f"{side} {end:.12g}" for side, end in (("above", low), ("up to", high)) if np.isfinite(end)]
         cause = f" is impossible: {variable.law.span.text} gives nothing {' and '.join(sides)}"
         yield Fault(variable.name, int(low == -np.inf if variable.ends else column), int(row), cause)
 
@@ -131,12 +129,9 @@ def _bad_values(model: Model, variable: Variable, values: Values, x: np.ndarray)
         return  # the labels were checked as they were read
     if any(_is_everything(branch.support) for branch in law.branches):
         return
-    options = [
-        (branch, low, high) for branch in law.branches for low, high in _edges(model, variable, branch.support, values)
-    ]
-    bad = np.logical_and.reduce(
-        [_outside(x, low, high, branch.support, _open_ends(branch, values)) for branch, low, high in options]
-    )
+    options = [(case, *edges) for case in law.branches for edges in _edges(model, variable, case.support, values)]
+    outside = [_outside(x, low, high, case.support, _open_ends(case, values)) for case, low, high in options]
+    bad = np.logical_and.reduce(outside)
     if bad.any():
         row, column = np.argwhere(bad.T)[0]
         words = (
@@ -192,8 +187,7 @@ def _open_ends(law: Law, values: Values) -> tuple[bool, bool]:
     def is_open(edge: Expr) -> bool:
         if edge.is_infinite:
             return True
-        return bool(
-            np.isinf(evaluate(distribution.log_density, trial | {distribution.x.symbol.array: evaluate(edge, trial)}))
-        )
+        at_edge = trial | {distribution.x.symbol.array: evaluate(edge, trial)}
+        return bool(np.isinf(evaluate(distribution.log_density, at_edge)))
 
     return support.open or is_open(distribution.support.low), is_open(distribution.support.high)

@@ -70,12 +70,12 @@ class Tally:
         self.most_gaps = max(self.most_gaps, int(used.max()))
 
     def __add__(self, other: "Tally") -> "Tally":
-        sums = {name: _added(count, vars(other)[name]) for name, count in vars(self).items()}
+        sums = {name: added(count, vars(other)[name]) for name, count in vars(self).items()}
         sums |= {"longest": max(self.longest, other.longest), "most_gaps": max(self.most_gaps, other.most_gaps)}
         return Tally(**sums)
 
 
-def _added(first: Any, second: Any) -> Any:
+def added(first: Any, second: Any) -> Any:
     """Returns the sum of two counts, the union of two sets, or the sum of two mappings key by key."""
     if type(first) is dict:
         return first | second | {key: first[key] + second[key] for key in first if key in second}

@@ -19,7 +19,7 @@ def _readings(variable: Variable) -> Iterator[tuple[Ref, int]]:
     if isinstance(law, Evolving | Markov):
         first = law.first.inputs if isinstance(law, Evolving) else refs(law["start"].body)
         opening = law.opening if isinstance(law, Evolving) else 1
-        yield from ((ref, (ref not in first) * opening) for ref in variable.inputs)
+        yield from ((ref, 0 if ref in first else opening) for ref in variable.inputs)
     else:
         yield from ((ref, variable.reach) for ref in variable.inputs)
 

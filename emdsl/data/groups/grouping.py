@@ -215,17 +215,13 @@ def _not_one_value(
 
 
 def _check_clusters(model: Model, rows: Block) -> None:
-    if CLUSTER in rows.cells:
-        for row in np.flatnonzero((np.abs(np.diff(rows[CLUSTER])) > 0) & (np.diff(rows.group) == 0))[:1]:
-            group = (
-                "a table whose rows share latents"
-                if model.is_one_unit and not model.is_crossed
-                else "a crossed table"
-                if model.is_crossed
-                else _group_name(model, rows, row, model.groupings[0])
-            )
-            cause = f"{group} has rows in several clusters, but a cluster must contain whole groups"
-            raise GroupError(cause, (2, _opening(rows, row)))
+    if CLUSTER not in rows.cells:
+        return
+    for row in np.flatnonzero((np.abs(np.diff(rows[CLUSTER])) > 0) & (np.diff(rows.group) == 0))[:1]:
+        table = "a crossed table" if model.is_crossed else "a table whose rows share latents"
+        group = table if model.is_one_unit else _group_name(model, rows, row, model.groupings[0])
+        cause = f"{group} has rows in several clusters, but a cluster must contain whole groups"
+        raise GroupError(cause, (2, _opening(rows, row)))
 
 
 def _with_gaps_bridged(model: Model, rows: Block, columns: Names, drop_incomplete: bool) -> Block:

@@ -73,7 +73,8 @@ class _Bucket:
 def through_disk(batches: Iterable[Block]) -> Iterator[Block]:
     """Yields each bucket in turn. None has over `BUCKET_CELLS` unless a single group has."""
 
-    def with_keys(done: int = 0) -> Iterator[Block]:
+    def with_keys() -> Iterator[Block]:
+        done = 0
         for batch in batches:
             yield keyed(batch, done)
             done += len(batch)

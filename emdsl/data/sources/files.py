@@ -46,10 +46,8 @@ def _parts(folder: str) -> list[str]:
     paths = [path for path in Path(folder).rglob("*") if path.is_file()]
     parts = [str(path) for path in paths if not any(name[0] in "._" for name in path.relative_to(folder).parts)]
     if not parts or not all(_format(stream_of(part), part) == "Parquet" for part in parts):
-        example = quote(Path(folder) / "*.csv")
-        raise DataError(
-            f"{quote(folder)} is a folder, and not one of Parquet files alone. Give a pattern, as in {example}."
-        )
+        fix = f"Give a pattern, as in {quote(Path(folder) / '*.csv')}."
+        raise DataError(f"{quote(folder)} is a folder, and not one of Parquet files alone. {fix}")
     return sorted(parts, key=_natural_order)
 
 

@@ -121,9 +121,8 @@ def _has_text_over_numbers(row: Candidate) -> bool:
 
 def _numbers_the_columns(row: Candidate) -> bool:
     """Whether the row is like 0, 1, 2 or 2023, 2024, and the rows below could not well begin so too."""
-    if not _has_numbers_over_numbers(row) or not (
-        row.cells == ["0"] or len(row.numbers) > 1 and row.numbers_are_headings
-    ):
+    are_headings = row.cells == ["0"] or len(row.numbers) > 1 and row.numbers_are_headings
+    if not (are_headings and _has_numbers_over_numbers(row)):
         return False
     below = {value for column in row.columns for value in column if is_number(value)}
     has_fractions = not all(value.lstrip("-").isdecimal() for value in below)
@@ -137,9 +136,8 @@ def _is_a_scale_over_other_numbers(row: Candidate) -> bool:
     if len(places) < 2 or len(row.body) < 3 or sorted(set(scale)) not in (scale, scale[::-1]):
         return False
     columns = ([value_of(cell) for cell in row.columns[at] if is_number(cell)] for at in places)
-    return all(
-        abs(value - (min(below) + max(below)) / 2) > max(below) - min(below) for value, below in zip(scale, columns)
-    )
+    ranges = ((min(column), max(column)) for column in columns)
+    return all(abs(value - (low + high) / 2) > high - low for value, (low, high) in zip(scale, ranges))
 
 
 def _lacks_the_name_of_row_names(row: Candidate) -> bool:

@@ -1,6 +1,7 @@
 """A sheet of an xlsx workbook."""
 
 import io
+import itertools
 import re
 import warnings
 import zipfile
@@ -98,7 +99,8 @@ def _worksheet(stream: Stream, name: str | None) -> Worksheet:
     width = max([1, *map(len, values), *(column for _, column in formulas)])
     if height * width > MAX_CELLS:
         raise DataError(f"{stream.title} spans {height:,} rows and {width:,} columns; the limit is {MAX_CELLS:,} cells")
-    values = [row + [None] * (width - len(row)) for row in (*values, *[[]] * (height - len(values)))]
+    values += [[] for _ in range(height - len(values))]
+    values = [row + [None] * (width - len(row)) for row in values]
     return Worksheet(chosen, values, [span.decode() for span in MERGED.findall(xml)], formulas, others)
 
 
@@ -158,9 +160,9 @@ def _fill_merged(sheet: Worksheet) -> None:
     """Copies each merged cell downwards, but not across: a heading over several columns names none of them."""
     for merged in sheet.merged:
         left, top, _, bottom = range_boundaries(merged)
-        rows = sheet.values[top - 1 : bottom]
-        for row in rows if rows and left <= len(rows[0]) else ():
-            row[left - 1] = rows[0][left - 1]
+        for above, row in itertools.pairwise(sheet.values[top - 1 : bottom]):
+            if left <= len(row):
+                row[left - 1] = above[left - 1]
 
 
 def _without_headings(sheet: Worksheet, lines: range, offset: int) -> list[str]:

@@ -33,9 +33,7 @@ def without_codes(table: Table, na: Sequence[str]) -> Table:
             originals = {at: batch.columns[at] for at in emptied}
             yield Batch({**batch.columns, **emptied}, batch.place, originals=originals) if emptied else batch
 
-    books = {
-        at: {c: label for c, label in book.items() if not {c, label} & named} for at, book in table.codebooks.items()
-    }
+    books = {at: dict(filter(named.isdisjoint, book.items())) for at, book in table.codebooks.items()}
     preview = table.preview and without_codes(table.preview, na)
     return replace(table, batches=batches, preview=preview, codebooks=books, settled={"na": list(na)})
 
