@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from emdsl.data.columns.design import Design
-from emdsl.data.columns.formulas import is_function, terms_of, words_in
+from emdsl.data.columns.formulas import is_function, products_in, words_in
 from emdsl.data.columns.request import Request
 from emdsl.data.columns.terms import (
     MAX_VALUES,
@@ -50,7 +50,7 @@ def wanted_names(model: Model, request: Request) -> set[str]:
     names += filter(None, (*model.group_columns, request.weights_column, request.sampling_weights, request.cluster))
     named = [name for variable in model.read for run in variable.columns for name in run if name]
     named += [name for chosen in request.columns.values() for name in chosen]
-    parts = [column for name in named if name.count(":") < 3 for term in terms_of(name) for column, _ in term]
+    parts = [column for name in named for product in products_in(name) for column, _ in product]
     parts += [word for part in parts if is_function(part) for word in words_in(part)]
     return {name.strip().casefold() for name in (*names, *named, *parts)} - {""}
 

@@ -23,13 +23,11 @@ def masked(text: str) -> str:
     return text
 
 
-def terms_of(text: str) -> list[list[Part]]:
-    """Returns the terms of a formula. Other text is a column."""
+def products_in(text: str) -> list[list[Part]]:
+    """Returns the products between the stars of a formula. Other text is a column."""
     matches = list(_PART.finditer(masked(text)))
     if sum(len(match[0]) for match in matches) != len(text) or not matches or matches[-1]["sign"]:
         return [[(text, False)]]
-    if len(matches) > MAX_FACTORS:
-        raise UsageError(f"a product may have up to {MAX_FACTORS} columns")
     crossed: list[list[Part]] = [[]]
     for match in matches:
         part = text[slice(*match.span("part"))]
@@ -37,6 +35,14 @@ def terms_of(text: str) -> list[list[Part]]:
         crossed[-1].append((re.sub(r'^"([^"]*)"$', r"\1", factor[1] if factor else part), bool(factor)))
         if match["sign"] == "*":
             crossed.append([])
+    return crossed
+
+
+def terms_of(text: str) -> list[list[Part]]:
+    """Returns the terms of a formula. Other text is a column."""
+    crossed = products_in(text)
+    if sum(map(len, crossed)) > MAX_FACTORS:
+        raise UsageError(f"a product may have up to {MAX_FACTORS} columns")
     subsets = (subset for size in range(len(crossed)) for subset in itertools.combinations(crossed, size + 1))
     return [list(itertools.chain(*subset)) for subset in subsets]
 

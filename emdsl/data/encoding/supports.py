@@ -129,14 +129,14 @@ def _bad_values(model: Model, variable: Variable, values: Values, x: np.ndarray)
         return  # the labels were checked as they were read
     if any(_is_everything(branch.support) for branch in law.branches):
         return
-    options = [(case, *edges) for case in law.branches for edges in _edges(model, variable, case.support, values)]
-    outside = [_outside(x, low, high, case.support, _open_ends(case, values)) for case, low, high in options]
+    options = [(branch, edges) for branch in law.branches for edges in _edges(model, variable, branch.support, values)]
+    outside = [_outside(x, low, high, branch.support, _open_ends(branch, values)) for branch, (low, high) in options]
     bad = np.logical_and.reduce(outside)
     if bad.any():
         row, column = np.argwhere(bad.T)[0]
         words = (
             _in_words(branch.support, x[column, row], *(float(np.broadcast_to(e, x.shape)[column, row]) for e in edges))
-            for branch, *edges in options
+            for branch, edges in options
         )
         cause = f" is impossible: {law.span.text} gives {' or '.join(dict.fromkeys(words))}"
         yield Fault(variable.name, int(column), int(row), cause)

@@ -230,7 +230,7 @@ def _with_gaps_bridged(model: Model, rows: Block, columns: Names, drop_incomplet
     A covariate that only the outcome depends on is never used there, so any of the series' values can stand in. One
     that a latent depends on ends the series.
     """
-    gaps = {v: np.isnan(np.atleast_2d(rows[v.name])) for v in model.read if v.kind == "data"}
+    gaps = {v: np.isnan(np.atleast_2d(rows[v.name])) for v in model.read if v.kind == "data" and v.name in rows.cells}
     if not any(is_gap.any() for is_gap in gaps.values()):
         return with_cells(rows, {BORROWED: np.zeros(len(rows))} if gaps else {})
     series, starts = rows.per(model.series).group, rows.per(model.series).starts

@@ -56,13 +56,13 @@ class Stream:
 
 
 @functools.lru_cache(maxsize=4)
-def _piped(path: str, stdin: Any) -> bytes:
-    """Returns all that a pipe holds. It is cached, since a pipe can be read only once."""
+def _piped(path: str, identity: object) -> bytes:
+    """Returns all that a pipe holds. It can be read only once, so it is cached until the path names another pipe."""
     if path != "-":
         return Path(path).read_bytes()
-    if stdin is None:
+    if sys.stdin is None:
         raise DataError("standard input is closed")
-    return stdin.buffer.read()
+    return sys.stdin.buffer.read()
 
 
 def stream_of(path: str) -> Stream:
@@ -70,7 +70,7 @@ def stream_of(path: str) -> Stream:
     stream = Stream("standard input" if path == "-" else printable(path), path)
     with stream.reading():
         if path == "-" or not Path(path).is_file():
-            stream = replace(stream, source=_piped(path, sys.stdin))
+            stream = replace(stream, source=_piped(path, sys.stdin if path == "-" else Path(path).stat().st_ino))
         start = stream.read(8)
     compression = next((name for magic, name in COMPRESSIONS.items() if start.startswith(magic)), None)
     return replace(stream, compression=compression)

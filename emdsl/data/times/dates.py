@@ -223,6 +223,8 @@ def written(time: float, spelling: str, example: Any, example_time: float) -> An
     if _beginnings([text := cells.text_of(example)]) != [text]:
         return None
     day, between, clock = _parts(_as_code(text, spelling))
+    if day and not _match(day, spelling):  # Arrow reads years that none of the forms has
+        return None
     if clock:
         time += (_clock(clock)[0] - example_time + DAY / 2) % DAY - DAY / 2
     if not date.min.toordinal() <= EPOCH.toordinal() + time / DAY < date.max.toordinal():

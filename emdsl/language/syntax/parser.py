@@ -91,9 +91,9 @@ def _syntax_error(source: Source, error: lark.UnexpectedInput) -> ModelError:
     wanted = _describe(accepted)
     if token.type == "$END":
         return ModelError(span, f"the text ends here, but {wanted} should follow")
-    if token in STATEMENTS and opens_line and error.token_history:
-        last = error.token_history[-1]
-        return ModelError(Span(source, last.start_pos, last.end_pos), f"{wanted} should follow here")
+    if token in STATEMENTS and opens_line and "NAME" in accepted:  # the statement before it is unfinished
+        for last in list(_parser().lex(source.text[:start]))[-1:]:
+            return ModelError(Span(source, last.start_pos or 0, last.end_pos or 0), f"{wanted} should follow here")
     if token in KEYWORDS and "NAME" in accepted:
         return ModelError(span, f"{quote(token)} is a keyword, and cannot be a name", "Choose another name.")
     if "PARAM" in accepted and opens_line:
