@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from emdsl.data.columns.design import Design
-from emdsl.data.columns.formulas import is_function, terms_of, words_in
+from emdsl.data.columns.formulas import is_function, products_in, words_in
 from emdsl.data.columns.request import Request
 from emdsl.data.columns.terms import (
     MAX_VALUES,
     Factor,
+    Terms,
     as_fitted,
     designs_of,
     given_orders,
@@ -49,7 +50,7 @@ def wanted_names(model: Model, request: Request) -> set[str]:
     names += filter(None, (*model.group_columns, request.weights_column, request.sampling_weights, request.cluster))
     named = [name for variable in model.read for run in variable.columns for name in run if name]
     named += [name for chosen in request.columns.values() for name in chosen]
-    parts = [column for name in named if name.count(":") < 3 for term in terms_of(name) for column, _ in term]
+    parts = [column for name in named for product in products_in(name) for column, _ in product]
     parts += [word for part in parts if is_function(part) for word in words_in(part)]
     return {name.strip().casefold() for name in (*names, *named, *parts)} - {""}
 
@@ -122,9 +123,7 @@ def _weights_and_groups(table: Table, groups: Sequence[str], request: Request) -
     return positions
 
 
-def _named_terms(
-    variables: Sequence[Variable], table: Table, request: Request
-) -> Iterator[tuple[str, list[list[Factor]]]]:
+def _named_terms(variables: Sequence[Variable], table: Table, request: Request) -> Iterator[tuple[str, Terms]]:
     """Yields each variable whose columns the user or the model has named, with its terms.
 
     A vector takes the columns that are left over. Where several would, one that has a column of its name takes that.
@@ -166,9 +165,8 @@ def assign(
         last = waiting[0]
         usable, left = _leftovers(table, left, waiting)
         positions[last.name], terms[last.name] = usable, [[Factor((position,))] for position in usable]
-        warnings = list(
-            itertools.islice((text for at in usable for text in _id_warning(table, at, last)), MAX_WARNINGS)
-        )
+        like_ids = (text for position in usable for text in _id_warning(table, position, last))
+        warnings = list(itertools.islice(like_ids, MAX_WARNINGS))
     _check_flaws(table, positions, [GROUP, *(variable.name for variable in variables if variable.kind == "data")])
     shown = [_with_reason(table, position, reason) for position, reason in left.items()]
     orders = given_orders(table, {variable.name: positions[variable.name] for variable in variables}, request)
@@ -176,7 +174,7 @@ def assign(
     return Assignment(positions, designs, orders, shown, warnings)
 
 
-def _sources(variable: Variable, terms: list[list[Factor]]) -> list[int]:
+def _sources(variable: Variable, terms: Terms) -> list[int]:
     """Returns the columns that a variable reads, each once; but both ends of an interval may be in one."""
     return [term[0].positions[0] for term in terms] if variable.ends else sources_in(terms)
 

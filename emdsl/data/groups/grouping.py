@@ -215,17 +215,13 @@ def _not_one_value(
 
 
 def _check_clusters(model: Model, rows: Block) -> None:
-    if CLUSTER in rows.cells:
-        for row in np.flatnonzero((np.abs(np.diff(rows[CLUSTER])) > 0) & (np.diff(rows.group) == 0))[:1]:
-            group = (
-                "a table whose rows share latents"
-                if model.is_one_unit and not model.is_crossed
-                else "a crossed table"
-                if model.is_crossed
-                else _group_name(model, rows, row, model.groupings[0])
-            )
-            cause = f"{group} has rows in several clusters, but a cluster must contain whole groups"
-            raise GroupError(cause, (2, _opening(rows, row)))
+    if CLUSTER not in rows.cells:
+        return
+    for row in np.flatnonzero((np.abs(np.diff(rows[CLUSTER])) > 0) & (np.diff(rows.group) == 0))[:1]:
+        table = "a crossed table" if model.is_crossed else "a table whose rows share latents"
+        group = table if model.is_one_unit else _group_name(model, rows, row, model.groupings[0])
+        cause = f"{group} has rows in several clusters, but a cluster must contain whole groups"
+        raise GroupError(cause, (2, _opening(rows, row)))
 
 
 def _with_gaps_bridged(model: Model, rows: Block, columns: Names, drop_incomplete: bool) -> Block:
@@ -234,7 +230,7 @@ def _with_gaps_bridged(model: Model, rows: Block, columns: Names, drop_incomplet
     A covariate that only the outcome depends on is never used there, so any of the series' values can stand in. One
     that a latent depends on ends the series.
     """
-    gaps = {v: np.isnan(np.atleast_2d(rows[v.name])) for v in model.read if v.kind == "data"}
+    gaps = {v: np.isnan(np.atleast_2d(rows[v.name])) for v in model.read if v.kind == "data" and v.name in rows.cells}
     if not any(is_gap.any() for is_gap in gaps.values()):
         return with_cells(rows, {BORROWED: np.zeros(len(rows))} if gaps else {})
     series, starts = rows.per(model.series).group, rows.per(model.series).starts

@@ -3,23 +3,22 @@
 import copyreg
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 from sympy import Expr
 
 from emdsl.algebra.evaluate import tabulate
-from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.symbols import Array, Index
 from emdsl.errors import ModelError, Source, Span, UsageError, did_you_mean, listing, quote
 from emdsl.language import laws
 from emdsl.language.domains import DOMAINS, Domain, Interval
-from emdsl.language.laws import Distribution, Formal, Law, Tensor
-from emdsl.language.laws.prelude import PRELUDE, BuiltIn
+from emdsl.language.laws import Law, Tensor
 from emdsl.language.model import calls, expressions, limits, origins, wrappers
+from emdsl.language.model.distributions import Prelude, define
 from emdsl.language.model.groupings import Grouping, Nesting, groupings_of
 from emdsl.language.model.ir import Derived, Model, Parameter
 from emdsl.language.model.scope import Scope
@@ -91,15 +90,13 @@ def _read(
     nesting: Nesting,
     foreseen: tuple[Variable, ...],
 ) -> tuple[Model, Scope]:
-    columns = (
-        [column.text for column in line.per] for line in statements if isinstance(line, tree.Variable) and line.per
-    )
+    grouped = (line for line in statements if isinstance(line, tree.Variable) and line.per)
+    columns = ([column.text for column in line.per] for line in grouped)
     checker = _Checker(Scope(statements, Prelude(), foreseen), groupings_of(columns, nesting))
     for statement in statements:
         if isinstance(statement, tree.Const) and (const := statement.name.text) in settings:
-            statement = replace(
-                statement, value=parse_expression(Source(f"the value set for {const}", settings[const]))
-            )
+            value = parse_expression(Source(f"the value set for {const}", settings[const]))
+            statement = replace(statement, value=value)
         checker.check(statement)
     scope = checker.scope
     model = Model(
@@ -118,9 +115,8 @@ def _read(
     laws = [*(variable.law for variable in model.variables), *(param.prior for param in model.params)]
     used = {ref.array for law in laws if law for ref in law.inputs}
     for label in (label for label in model.labels if label.array in used):
-        raise ModelError(
-            label.span, "a label can stand in a derived quantity, but not in a distribution", "Give its number."
-        )
+        cause = "a label can stand in a derived quantity, but not in a distribution"
+        raise ModelError(label.span, cause, "Give its number.")
     return model, scope
 
 
@@ -143,56 +139,6 @@ def constant_value(text: str, origin: str) -> np.ndarray:
     return tabulate(value.body, value.axes, {})
 
 
-class Prelude(Mapping[str, list[Distribution]]):
-    """The built-in distributions, with all the signatures of each name. Each is read when it is first used."""
-
-    names = tuple(dict.fromkeys(built_in.name for built_in in PRELUDE))
-
-    def __getitem__(self, name: str) -> list[Distribution]:
-        if name not in self.names:
-            raise KeyError(name)
-        return [_read_built_in(built_in) for built_in in PRELUDE if built_in.name == name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.names)
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-
-@cache
-def _read_built_in(built_in: BuiltIn) -> Distribution:
-    (statement,) = parse_model(Source("prelude", built_in.text))
-    assert isinstance(statement, tree.Distribution)
-    return _distribution(statement, Scope((), {}), built_in)
-
-
-def _distribution(statement: tree.Distribution, scope: Scope, built_in: BuiltIn | None = None) -> Distribution:
-    x = Formal(statement.variable.text)
-    formals = {x.name: x}
-    for formal in statement.formals:
-        if formal.name.text in formals:
-            raise ModelError(formal.name.span, f"{formal.name.text} is named twice")
-        domain = calls.support(formal.domain, scope) if formal.domain else None
-        formals[formal.name.text] = Formal(formal.name.text, formal.must_be_named, domain)
-    with scope.local({name: Tensor(formal.symbol) for name, formal in formals.items()}, alone=True):
-        support, density = calls.support(statement.support, scope), expressions.scalar(statement.density, scope)
-        scope.is_in_cdf = True
-        cdf = expressions.scalar(statement.cdf, scope) if statement.cdf else None
-        scope.is_in_cdf = False
-    return Distribution(
-        name=statement.name.text,
-        x=x,
-        formals=tuple(formals.values())[1:],
-        support=support,
-        log_density=density if statement.is_log else Log(density),
-        cdf=cdf,
-        span=statement.name.span,
-        built_in=built_in,
-        consts=scope.consts,
-    )
-
-
 class _Checker:
     def __init__(self, scope: Scope, groupings: Mapping[frozenset[str], Grouping]) -> None:
         self.scope, self.groupings = scope, groupings
@@ -210,11 +156,7 @@ class _Checker:
             case tree.Let():
                 self._let(statement)
             case tree.Distribution():
-                name, scope = statement.name, self.scope
-                defined = scope.distributions.keys() - Prelude().keys()
-                if name.text in {*defined, *calls.PRIMITIVES, "Cases"}:
-                    raise ModelError(name.span, f"{name.text} is already a distribution")
-                scope.distributions[name.text] = [_distribution(statement, scope)]
+                define(statement, self.scope)
 
     def _const(self, statement: tree.Const) -> None:
         value, span = expressions.tensor(statement.value, self.scope), statement.value.span
@@ -274,10 +216,8 @@ class _Checker:
             return Interval(low, high)
         named = {domain.name: domain for domain in DOMAINS}
         if node.name.text not in named or node.arguments:
-            choices = f"The domains are {', '.join(named)} and interval(a, b)."
-            raise ModelError(
-                node.span, f"{node.span.text} is not a domain", did_you_mean(node.span.text, named) or choices
-            )
+            fix = did_you_mean(node.span.text, named) or f"The domains are {', '.join(named)} and interval(a, b)."
+            raise ModelError(node.span, f"{node.span.text} is not a domain", fix)
         domain = named[node.name.text]
         cause, fix = domain.shape_fault[0], domain.shape_fault[1].format(name)
         if len(shape) < domain.axes:
@@ -297,11 +237,11 @@ class _Checker:
             if sum(other.name == axis.name for other in self.plates.values()) > 1:
                 axis = self.plates[size] = axis.fresh(self.plates.values())
         shape = (*([axis.size] if axis else []), *(expressions.size(last.size, scope) for last in statement.axes[1:]))
-        event = shape[bool(letter) :]
+        event = shape[1:] if letter else shape
         second_axis = Index("c", shape[1]).fresh(self.plates.values()) if shape[1:] else None
 
-        law, censoring, levels = None, None, expressions.size(statement.levels, scope) if statement.levels else None
-        origin = None
+        levels = expressions.size(statement.levels, scope) if statement.levels else None
+        law, censoring, origin = None, None, None
         if statement.law:
             with scope.local({letter.text: Tensor(axis)} if letter else {}):
                 law, origin = origins.law_and_origin(statement, event, axis, scope)
@@ -346,12 +286,13 @@ class _Checker:
 
 
 def _check_axes(statement: tree.Variable) -> None:
-    name, (first, second, *more) = statement.name.text, (*statement.axes, None, None)
-    if first and second and statement.kind != "latent":
-        raise ModelError(
-            second.size.span, "a variable has at most one axis: its columns", "Only a latent may have two."
-        )
-    if first and second and (any(more) or second.index or not first.index):
+    if len(statement.axes) < 2:
+        return
+    name, (first, second, *more) = statement.name.text, statement.axes
+    if statement.kind != "latent":
+        cause = "a variable has at most one axis: its columns"
+        raise ModelError(second.size.span, cause, "Only a latent may have two.")
+    if more or second.index or not first.index:
         cause = "a latent has at most two axes: it is independent along the first, and drawn together along the second"
         raise ModelError(second.size.span, cause, TWO_AXES.format(name, first.size.span.text, second.size.span.text))
 
@@ -362,9 +303,8 @@ def _check_event(statement: tree.Variable, law: Law, shape: tuple[Expr, ...]) ->
         fix = TWO_AXES.format(name, *(axis.size.span.text for axis in statement.axes))
         raise ModelError(law.span, f"a latent with two axes must be MvNormal, and {name} is {law.name}", fix)
     if isinstance(law, laws.Markov) and (statement.kind != "latent" or statement.axes):
-        raise ModelError(
-            law.span, "Markov is the distribution of one latent state", f"Write latent {name} ~ Markov(...)."
-        )
+        fix = f"Write latent {name} ~ Markov(...)."
+        raise ModelError(law.span, "Markov is the distribution of one latent state", fix)
     if isinstance(law, laws.Markov | laws.Evolving) and statement.is_once:
         raise ModelError(law.span, f"a chain has a state in every row, so {name} cannot be drawn once", "Remove once.")
     if isinstance(law, laws.Evolving) and statement.kind != "latent":
@@ -382,10 +322,8 @@ def _check_event(statement: tree.Variable, law: Law, shape: tuple[Expr, ...]) ->
 
 def _domain_under(prior: Law, domain: Domain) -> Domain:
     """Returns the domain, cut down to where the prior has any weight."""
-    if (
-        not isinstance(prior, laws.Density | laws.Truncated | laws.MvNormal | laws.Dirichlet | laws.InverseWishart)
-        or prior.support.whole
-    ):
+    densities = laws.Density | laws.Truncated | laws.MvNormal | laws.Dirichlet | laws.InverseWishart
+    if not isinstance(prior, densities) or prior.support.whole:
         why = "are not recorded" if isinstance(prior, wrappers.Censored) else "are continuous"
         raise ModelError(prior.span, f"{prior.name} cannot be a prior, as parameters {why}")
     kind = f"{'an' if domain.name[0] in 'aeiou' else 'a'} {domain.name} parameter"
