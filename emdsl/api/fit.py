@@ -162,16 +162,16 @@ class Fit(Summarised):
         columns: Names | None,
         warn: Callable[[str], None] = warnings.warn,
     ) -> Iterator[Part]:
-        from emdsl.api.resampling import plausible_parameters
+        from emdsl.api.resampling import sampling_distribution
         from emdsl.predict.imputation import Imputer, check_copies
         from emdsl.predict.tables import Predicted
 
         check_copies(m, seed)
         chosen, rng = checked_request(columns).columns, np.random.default_rng(seed)
         imputer = Imputer(Predicted(self._with_groups, data, chosen), latents)
-        draws = plausible_parameters(self._fitted, self._bound, data, chosen, rng)
-        for number, params in zip(range(1, m + 1), draws):
-            yield from imputer.copy(number, params, rng)
+        around = sampling_distribution(self._fitted, self._bound, data, chosen)
+        for number in range(1, m + 1):
+            yield from imputer.copy(number, around.drawn(rng), rng)
         for notice in imputer.notices:
             warn(notice)
 

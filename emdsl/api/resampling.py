@@ -1,12 +1,10 @@
-"""A fit's approximate sampling distribution, which is worked out if the fit lacks it, and draws from that."""
+"""A fit's approximate sampling distribution, which is worked out if the fit lacks it."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from emdsl.api.fitting import Fitting, Uncertainty, checked_options
 from emdsl.data.binding import Bound
@@ -16,27 +14,21 @@ from emdsl.fit.engine.boundary import softened
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.record import Record
 from emdsl.predict.fitted_model import FittedModel
-from emdsl.predict.imputation import drawn_parameters
 from emdsl.predict.reading import bound_as_fitted
 from emdsl.predict.simulation import scenario_of_fit, simulated
-from emdsl.present.estimates import all_rows, estimates
-from emdsl.rows.backend import Params
+from emdsl.predict.surroundings import Surroundings
 
 SAME_MAXIMUM = 0.05  # in the log-likelihood
 
 
-def plausible_parameters(
-    fitted: FittedModel, bound: Bound | None, data: Any, chosen: Choices, rng: np.random.Generator
-) -> Iterator[Params]:
+def sampling_distribution(fitted: FittedModel, bound: Bound | None, data: Any, chosen: Choices) -> Surroundings:
     """A fit without its covariance matrix gets one from the rows that were fitted, or else from rows like them."""
-    record, vcov = fitted.record, fitted.record.vcov
-    program = fitted.program(record.data["missing"])
-    if not len(vcov):
-        with suppress(DataError):
-            bound = bound or _if_fitted(fitted, bound_as_fitted(fitted, data, chosen))
-        vcov = _refitted(fitted, lambda: bound or _simulated(fitted, data), has_intervals=False).vcov
-    entries = [(row.param.name, row.entry) for row in all_rows(estimates(fitted))]
-    return drawn_parameters(program.parameters, record.params, entries, vcov, rng)
+    if len(fitted.record.vcov):
+        return Surroundings(fitted)
+    with suppress(DataError):
+        bound = bound or _if_fitted(fitted, bound_as_fitted(fitted, data, chosen))
+    vcov = _refitted(fitted, lambda: bound or _simulated(fitted, data), has_intervals=False).vcov
+    return Surroundings(replace(fitted, record=replace(fitted.record, vcov=vcov, small_sample={})))
 
 
 def with_errors(fitted: FittedModel, bound: Bound | None, data: Any) -> FittedModel:

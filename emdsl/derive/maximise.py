@@ -22,7 +22,7 @@ from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive import rules
 from emdsl.derive.statistics import Expectation, Summand
-from emdsl.derive.updates import DIRECTIONS, Ascent, Derivatives, Formula, Newton, NoFormula, Redundant, Root, Update
+from emdsl.derive.updates import DIRECTIONS, Ascent, Derivatives, Formula, Newton, NoUpdate, Redundant, Root, Update
 from emdsl.errors import ModelError
 from emdsl.language.domains import Covariance, Domain, Interval, Orthogonal, Simplex, UnitDeterminant, UnitProduct
 from emdsl.language.model import limits
@@ -63,7 +63,7 @@ def maximise(
         rule = RULES.get(type(param.domain), partial(_no_rule, param.domain))
         try:
             updates += [_also_unexpanded(rule, rule(q, target), expectation, priors) for target in targets[param.array]]
-        except NoFormula as refusal:
+        except NoUpdate as refusal:
             reasons[param.array] = str(refusal)
     for block in _connected(list(reasons), q):
         updates = _with_numeric(model, block, reasons[block[0]], updates, q)
@@ -92,7 +92,7 @@ def _on_rows(
 
 
 def _no_rule(domain: Domain, q: Sequence[Summand], target: Ref) -> Formula:
-    raise NoFormula(f"it must {domain.rule}")
+    raise NoUpdate(f"it must {domain.rule}")
 
 
 def _take_intercepts(real: list[Array], targets: Targets, q: list[Summand]) -> tuple[list[Summand], list[Formula]]:
@@ -100,7 +100,7 @@ def _take_intercepts(real: list[Array], targets: Targets, q: list[Summand]) -> t
     intercepts: list[Formula] = []
     for array in (*real, *real):  # once one square has gone, an earlier parameter may be in one square alone
         for target in list(targets[array]):
-            with suppress(NoFormula):
+            with suppress(NoUpdate):
                 intercepts.append(rules.intercept(q, target))
                 q = [summand for summand in q if not rules.touches(summand, target)]
                 targets[array].remove(target)
@@ -138,7 +138,7 @@ def _also_unexpanded(rule: Rule, update: Update, expectation: Expectation, prior
         return update
     squares, array = expectation.residuals, update.target.array
     if any(holds(s.term.body, array) for s in squares) and not any(holds(s.definition.value, array) for s in squares):
-        with suppress(NoFormula):
+        with suppress(NoUpdate):
             if isinstance(whole := rule([*expectation.q_unexpanded, *priors], update.target), Formula):
                 return replace(update, unexpanded=whole)
     return update
@@ -224,10 +224,10 @@ def _solve_block(
     """Solves for unknowns that share a square together, since taken in turn they barely converge."""
     if len(block) == 1:
         entries = targets[block[0]]
-        with suppress(NoFormula):
+        with suppress(NoUpdate):
             if all(sum(rules.touches(summand, target) for target in entries) <= 1 for summand in q):
                 return [rules.scalar(q, target) for target in entries]
-        with suppress(NoFormula):
+        with suppress(NoUpdate):
             update = rules.linear(q, entries[0])
             # Normal equations in uncentred covariates lose twice the digits that a `System` does.
             means = [mean.array for moments in expectation.moments for mean in moments.means]

@@ -17,7 +17,7 @@ from emdsl.algebra.identities import sign
 from emdsl.algebra.indices import refs, walk
 from emdsl.algebra.polynomials import TooLarge, collected, expanded_terms, numerator_in
 from emdsl.algebra.symbols import Ref, remembered
-from emdsl.derive.updates import Angle, Formula, NoFormula, Root
+from emdsl.derive.updates import Angle, Formula, NoUpdate, Root
 
 MAX_LENGTH = 1500  # parts of a slope
 MAX_DENOMINATORS = 6
@@ -83,9 +83,9 @@ class _Equation:
         self.cofactor = Mul(number, *(f**n for f, n in factors if f not in self.multiplicities))
         self.polynomial = Mul(*self.multiplicities)
         if self.polynomial.has(unknown):
-            raise NoFormula(_mixture(variable))
+            raise NoUpdate(_mixture(variable))
         if not self.polynomial.has(T):
-            raise NoFormula("the slope never changes sign")
+            raise NoUpdate("the slope never changes sign")
         self.coefficients = _coefficients(self.polynomial)
         self.degree = len(self.coefficients) - 1
 
@@ -106,14 +106,14 @@ class _Equation:
         """Returns the coefficients, signed so that the polynomial is positive where the slope is."""
         orientation = sign(self.thawed(self.cofactor / _factor(self.denominator)))
         if not orientation or max(self.multiplicities.values()) > 1:
-            raise NoFormula("which of its two roots is the maximum depends on the data")
+            raise NoUpdate("which of its two roots is the maximum depends on the data")
         return tuple(self.thawed(sympy.factor_terms(orientation * c)) for c in self.coefficients)
 
 
 def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
     frozen = _Frozen(target)
     if frozen.length(slope) > MAX_LENGTH:
-        raise NoFormula("the equation has too many different terms")
+        raise NoUpdate("the equation has too many different terms")
     plain = frozen.freeze(slope)
     if plain.has(sympy.cos, sympy.sin):
         return _angle(target, terms, slope, plain, frozen)
@@ -133,7 +133,7 @@ def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
         if variable == target:
             rejected, quadratic = other, (a, b, c)
     else:
-        raise NoFormula(_of_degree(degree))
+        raise NoUpdate(_of_degree(degree))
     return Root(
         target=target,
         value=_invert(variable, root),
@@ -162,20 +162,20 @@ def _manageable(rational: Expr, variable: Expr, frozen: _Frozen) -> Expr:
     """Returns the slope in a form small enough to factor, which takes a time exponential in the number of symbols."""
     denominators = {p.base for p in rational.atoms(Pow) if p.exp.is_negative and p.base.has(T, frozen.unknown)}
     if len(denominators) > MAX_DENOMINATORS:
-        raise NoFormula(HIGH_DEGREE)
+        raise NoUpdate(HIGH_DEGREE)
     try:
         # Most equations that have no formula show it when numbers stand for their coefficients, which is quick.
         powers = numerator_in(rational, T)
         if len(powers) > 2 and powers[-1] - powers[0] > 2:
             if frozen.unknown in refs(rational):
-                raise NoFormula(_mixture(variable))
-            raise NoFormula(_of_degree(powers[-1] - powers[0]))
+                raise NoUpdate(_mixture(variable))
+            raise NoUpdate(_of_degree(powers[-1] - powers[0]))
         if not _is_small(rational):
             rational = collected(rational, {T, frozen.unknown}, frozen.stand_in)
     except TooLarge:
-        raise NoFormula(HIGH_DEGREE) from None
+        raise NoUpdate(HIGH_DEGREE) from None
     if not _is_small(rational):
-        raise NoFormula("the equation has too many different terms")
+        raise NoUpdate("the equation has too many different terms")
     return rational
 
 
@@ -226,7 +226,7 @@ def _rational(slope: Expr, x: Ref) -> tuple[Expr, Expr]:
         power = min((kernel.exp for kernel in kernels), key=str).as_coeff_Mul()[1]
         if all((kernel.exp / power).is_Integer for kernel in kernels):
             return x**power, slope.xreplace({kernel: T ** (kernel.exp / power) for kernel in kernels})
-    raise NoFormula(_obstacle(kernels))
+    raise NoUpdate(_obstacle(kernels))
 
 
 def _obstacle(kernels: set[Expr]) -> str:
@@ -260,13 +260,13 @@ def _angle(target: Ref, terms: Expr, slope: Expr, plain: Expr, frozen: _Frozen) 
     c, s = sympy.symbols("cosine sine")
     wave = plain.xreplace({sympy.cos(target): c, sympy.sin(target): s})
     if target in refs(wave) or expanded_terms(wave) > MAX_WAVE:
-        raise NoFormula("the equation is transcendental")
+        raise NoUpdate("the equation is transcendental")
     wave = sympy.expand(wave)
     across, up = -wave.coeff(s), wave.coeff(c)
     if sympy.expand(wave + across * s - up * c) != 0 or (across + up).has(c, s):
-        raise NoFormula("the equation is transcendental")
+        raise NoUpdate("the equation is transcendental")
     if target.array.high - target.array.low < 2 * math.pi - 1e-9:
-        raise NoFormula("the domain is less than a full turn")
+        raise NoUpdate("the domain is less than a full turn")
     if _is_small(across + up) and sign(frozen.thaw(common := sympy.gcd(across, up))) > 0:
         across, up = sympy.cancel(across / common), sympy.cancel(up / common)
     angle = sympy.atan2(frozen.thaw(up), frozen.thaw(across), evaluate=False)

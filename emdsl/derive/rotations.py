@@ -19,7 +19,7 @@ from emdsl.algebra.indices import (
 )
 from emdsl.algebra.nodes import Form, Inverse, LogDet, Over
 from emdsl.algebra.symbols import Array, Index, Ref
-from emdsl.derive.updates import NoFormula, Rotation
+from emdsl.derive.updates import NoUpdate, Rotation
 from emdsl.language.domains import Orthogonal
 from emdsl.language.model.ir import Model
 
@@ -79,6 +79,6 @@ def _matrices(term: Expr, target: Ref, names: tuple[Index, Index, Index]) -> Ite
         ends = [factor.indices[-2:] for factor in Mul.make_args(sides) if isinstance(factor, Ref)]
         rows, column = [row for row, _ in ends], ends[0][1] if ends else None
         if not (column in over and set(rows) <= set(over) and _is_one_column(sides, [target.array], set(rows), column)):
-            raise NoFormula(f"it must {Orthogonal.rule}")
+            raise NoUpdate(f"it must {Orthogonal.rule}")
         rest = total(-body / sides, *(index for index in over if index not in (*rows, column)))
         yield rename(rest, dict(zip((*rows, column), names)))

@@ -1,4 +1,4 @@
-"""The rules that give a parameter a formula. Each returns its update, or raises `NoFormula` with the reason."""
+"""The rules that give a parameter a formula. Each returns its update, or raises `NoUpdate` with the reason."""
 
 from collections.abc import Sequence
 
@@ -27,7 +27,7 @@ from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive import roots, rotations
 from emdsl.derive.statistics import Summand
-from emdsl.derive.updates import Covariance, Formula, Intercept, Linear, NoFormula, Proportions, Rescaled, Rotation
+from emdsl.derive.updates import Covariance, Formula, Intercept, Linear, NoUpdate, Proportions, Rescaled, Rotation
 
 
 def entries(expr: Expr, array: Array) -> list[Ref]:
@@ -66,7 +66,7 @@ def aligned(summand: Summand, target: Ref, positions: Sequence[int]) -> Summand 
 def _for_each(q: Sequence[Summand], target: Ref, positions: Sequence[int]) -> list[Summand]:
     terms = [aligned(summand, target, positions) for summand in q if touches(summand, target)]
     if None in terms:
-        raise NoFormula("its entries are tied to one another")
+        raise NoUpdate("its entries are tied to one another")
     return [term for term in terms if term]
 
 
@@ -87,7 +87,7 @@ def proportions(q: Sequence[Summand], target: Ref) -> Proportions:
         linear = rewrite(term, marked)
         counts.append(partial(linear, logs[target.indices]))
         if holds(linear, array) or holds(counts[-1], logs):
-            raise NoFormula("it enters Q other than by its logs, so the multiplier cannot be eliminated")
+            raise NoUpdate("it enters Q other than by its logs, so the multiplier cannot be eliminated")
     count = Add(*counts)
     return Proportions(target, count / total(count, target.indices[-1]), Add(*terms), count / target, count)
 
@@ -102,7 +102,7 @@ def intercept(q: Sequence[Summand], target: Ref) -> Intercept:
     factor = containing[0] / uses[0]
     has_entry_for_each = len(names) == len(_running(target)) and free(residual) == set(names)
     if len(uses) > 1 or len(containing) > 1 or not factor.is_number or not has_entry_for_each:
-        raise NoFormula("it cannot make its square zero")
+        raise NoUpdate("it cannot make its square zero")
     outside = {index: name for index, name in names.items() if index in square.over}
     terms = rename(total(square.body, *(index for index in square.over if index not in names)), outside)
     value = rename(Add(*(-term / factor for term in Add.make_args(residual) if term != containing[0])), names)
@@ -116,7 +116,7 @@ def _sole_residual(terms: Sequence[Summand], target: Ref) -> Expr:
             return square.body
         case [Pow() as square] if square.exp == 2:
             return square.base
-    raise NoFormula("it is not in one square alone")
+    raise NoUpdate("it is not in one square alone")
 
 
 def scalar(q: Sequence[Summand], target: Ref) -> Formula:
@@ -133,7 +133,7 @@ def scalar(q: Sequence[Summand], target: Ref) -> Formula:
         taken = {*target_indices, *term.over}
         for piece in separate(slope, lambda expr: expr.has(target), varies, keep_squares=False, taken=taken):
             if piece.mixed != 1:
-                raise NoFormula("each term of a sum is a different nonlinear function of the unknown")
+                raise NoUpdate("each term of a sum is a different nonlinear function of the unknown")
             slopes.append(piece.inner * total(piece.outer, *term.over, *piece.over))
     return roots.solve(target, Add(*(term.value for term in terms)), Add(*slopes))
 
@@ -142,7 +142,7 @@ def linear(q: Sequence[Summand], target: Ref) -> Linear:
     """Derives the normal equations of a vector in which Q is quadratic."""
     along = [p for p in _running(target) if None in (aligned(s, target, [p]) for s in q if touches(s, target))]
     if len(along) != 1:
-        raise NoFormula("it is not one vector")
+        raise NoUpdate("it is not one vector")
     axis = target.indices[along[0]]
     terms = Add(*(term.value for term in _for_each(q, target, [p for p in _running(target) if p not in along])))
     taken = all_indices(terms, target)
@@ -186,7 +186,7 @@ def covariance(q: Sequence[Summand], target: Ref) -> Covariance:
     weight, trace = partial(plain, log_det[()]), partial(plain, inverse[i, j])
     mixed = is_precision and any(isinstance(node, Inverse) and holds(node, array) for node in walk(terms))
     if mixed or weight == 0 or holds(weight + trace * sympy.Dummy(), log_det, inverse):
-        raise NoFormula("it enters Q other than by its determinant and a trace")
+        raise NoUpdate("it enters Q other than by its determinant and a trace")
     count, scatter = (2 if is_precision else -2) * weight, contract(-2 * trace)
     value = Inverse(scatter / count, i, j, i, j) if is_precision else scatter / count
     return Covariance(target, value, terms, S.Zero, count, scatter, is_precision)
@@ -212,11 +212,11 @@ def unit_product(q: Sequence[Summand], target: Ref) -> Rescaled:
     is_even = axis not in free(Add(*parts.pop(Log(target), [])))
     base, power = next(iter(parts), S.One).as_base_exp()
     if not is_even or len(parts) != 1 or base != target or not power.is_number:
-        raise NoFormula("it enters Q other than by the sum of its logs and one power")
+        raise NoUpdate("it enters Q other than by the sum of its logs and one power")
     weight = Add(*parts[target**power])
     along = _along(weight, {axis})
     if sign(along) < 0:
-        raise NoFormula("Q may rise without end at a fixed product")
+        raise NoUpdate("Q may rise without end at a fixed product")
     other, unscaled = axis.fresh(all_indices(along, target)), along ** (-1 / power)
     value = unscaled * sympy.exp(total(Log(rename(along, {axis: other})), other) / (power * axis.size))
     return Rescaled(target, value, Add(*(term.value for term in terms)), S.Zero, unscaled, (axis,))
@@ -237,5 +237,5 @@ def orthogonal(q: Sequence[Summand], target: Ref) -> Rotation:
 
 def _whole(target: Ref) -> Ref:
     if len(_running(target)) < len(target.indices):
-        raise NoFormula("its parts are read one by one")
+        raise NoUpdate("its parts are read one by one")
     return target

@@ -37,7 +37,6 @@ from emdsl.algebra.nodes import (
     Condition,
     Delta,
     Expm,
-    LogSumExp,
     Masked,
     MatrixFunction,
     Over,
@@ -47,6 +46,7 @@ from emdsl.algebra.nodes import (
 )
 from emdsl.algebra.plates import FIRST, Plates, from_row
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, lag_of, ordered
+from emdsl.derive.densities import check_integrable, log_density_of
 from emdsl.derive.joint import (
     Behind,
     Class,
@@ -64,7 +64,7 @@ from emdsl.derive.rotations import diagonalised
 from emdsl.derive.shapes import Shape, shape_of
 from emdsl.derive.truncation import hidden_sums, log_complete
 from emdsl.errors import ModelError, Span
-from emdsl.language.laws import Cases, Law, Markov, Noiseless, Point, Tensor, Truncated, index_over
+from emdsl.language.laws import Law, Markov, Tensor, Truncated, index_over
 from emdsl.language.model import limits
 from emdsl.language.model.ir import Model
 from emdsl.language.model.origins import Threshold
@@ -111,8 +111,7 @@ class _Builder:
 
     def _declare(self, variable: Variable) -> None:
         assert variable.law
-        _check_integrable(variable)
-        _check_equations(self.model, variable)
+        check_integrable(self.model, variable)
         if not variable.states:
             self.continuous.append(Continuous.of(self.model, variable))
             return
@@ -156,7 +155,7 @@ class _Builder:
     def _recorded(self, variable: Variable, law: Law) -> tuple[Term, ...]:
         censoring, y = variable.censoring, variable.entry
         if not censoring:
-            return tuple(self._terms(variable, _log_density(law, variable)))
+            return tuple(self._terms(variable, log_density_of(law, variable)))
         tests = [rename(test, {ROW: variable.unit}) for test in (censoring.is_exact(y), *censoring.windows(y))]
         return _without_needless_tests(self._terms(variable, censoring.log_likelihood(law, y)), tests)
 
@@ -387,30 +386,6 @@ def _looks_back_at(variable: Variable, chain: Variable | None) -> bool:
     return chain is not None and any(ref.array == chain.array for ref in variable.lagged)
 
 
-def _check_integrable(variable: Variable) -> None:
-    assert variable.law
-    support = variable.law.support
-    what = "is a latent" if variable.kind == "latent" else "has missing cells, and a later line uses it. It is a"
-    if variable.censoring:
-        cause = f"{variable.name} {what} censored variable, whose recorded value cannot be integrated out"
-        raise ModelError(variable.span, cause, "Fill in those cells, or remove their rows.")
-    if support.whole and not variable.states:
-        cause = f"{variable.name} {what} count with no fixed upper bound, so its values cannot be listed"
-        fix = "Bound it, as in Truncated(Poisson(rate), upper=60), or use a Categorical or a Binomial."
-        raise ModelError(variable.span, cause, fix)
-    edges = (edge for law in variable.law.branches if isinstance(law, Truncated) for edge in (law.lower, law.upper))
-    if not variable.states and any(map(free, edges)):
-        cause = f"the bounds of {variable.name} change from row to row, so it cannot be integrated out exactly"
-        raise ModelError(variable.span, cause, "Use constants for the bounds.")
-
-
-def _check_equations(model: Model, variable: Variable) -> None:
-    for user in (variable, *model.children(variable)) if variable.kind == "observed" else ():
-        if user.has_branch(Noiseless):
-            cause = f"{user.name} has no noise of its own, so the missing cells of {variable.name} cannot be integrated"
-            raise ModelError(user.span, cause, f"Fill in those cells, or make {variable.name} a state.")
-
-
 def _without_needless_tests(terms: Iterable[Term], tests: list[Expr]) -> tuple[Term, ...]:
     """Drops the tests from a term that stands under each, as a cumulative hazard does. One of them always holds."""
     kept = list(terms)
@@ -430,43 +405,6 @@ def _lists_numbers(pick: Pick) -> bool:
     """Tells whether a class picks from a list such as [-1, 1]."""
     position, *items = pick.args
     return isinstance(position, Index) and position.kind == "class" and all(item.is_number for item in items)
-
-
-def _log_density(law: Law, variable: Variable) -> Expr:
-    """Returns a variable's log-density under this law.
-
-    Where a continuous latent is a `Point`, its children get that value, and it gets an idle law that integrates to one.
-    """
-    if variable.kind == "latent" and variable.states and isinstance(law, Truncated) and not variable.draw.axes:
-        return _renormalised(law, variable.entry, *variable.states)
-    if variable.kind != "latent" or variable.states or not isinstance(law, Cases):
-        return law.log_density(variable.draw)
-    x, parts = variable.entry, []
-    for option in law.options:
-        log_density = _idle(variable) if isinstance(option, Point) else _log_density(option, variable)
-        if not isinstance(option, Point | Cases) and option.support.range != (variable.array.low, variable.array.high):
-            log_density = Require(option.support.contains(x)) + Masked(option.support.contains(x), log_density)
-        parts.append(log_density)
-    return Pick(law.selector, *parts)
-
-
-def _idle(latent: Variable) -> Expr:
-    """Returns the log-density of a normal, an exponential or a uniform law, whichever has the latent's range."""
-    x, (low, high) = latent.entry, (sympy.nsimplify(end) for end in (latent.array.low, latent.array.high))
-    if low.is_finite and high.is_finite:
-        log_density = -Log(high - low)
-    elif low.is_finite or high.is_finite:
-        log_density = low - x if low.is_finite else x - high
-    else:
-        log_density = -(x**2) / 2 - Log(2 * sympy.pi) / 2
-    return total(log_density, *latent.draw.axes)
-
-
-def _renormalised(law: Truncated, count: Expr, first: int, size: Expr) -> Expr:
-    """Returns the log-density of a truncated count with few values, without a constant that would cancel."""
-    kernel = Add(*(term for term in summands(tidy(law.inner.log_density(Tensor(count)))) if term.has(count)))
-    value = Index("v", size).fresh(all_indices(kernel))
-    return kernel - LogSumExp(kernel.xreplace({count: value + first - 1}), value)
 
 
 def _as_unknown(unknown: Continuous, user: Variable, ref: Ref) -> Expr:

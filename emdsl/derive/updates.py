@@ -156,5 +156,5 @@ class Rotation(System):
 Update = Formula | System
 
 
-class NoFormula(Exception):
+class NoUpdate(Exception):
     """Why a rule does not apply, in words that can follow "because"."""

@@ -40,7 +40,7 @@ class Edge:
     way_back: float = 0  # along the first, to where the arithmetic is sound and the likelihood has barely fallen
 
 
-class Surroundings:
+class Neighbourhood:
     """The likelihood around one maximum."""
 
     def __init__(self, problem: Problem, coords: Coordinates, params: Params, typical: Params, held: list[int]) -> None:

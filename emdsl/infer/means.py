@@ -14,7 +14,7 @@ from emdsl.numerics.ranges import tukey_p
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.gradients import UNDEFINED, Probes
 from emdsl.predict.margins import margins_of
-from emdsl.predict.settings import Settings
+from emdsl.predict.settings import ReferenceGrid
 from emdsl.present.findings import Findings
 from emdsl.rows.blocks import Arrays
 from emdsl.rows.threads import computing
@@ -37,7 +37,7 @@ class Means:
         pairs: bool,
     ) -> None:
         model = fitted.model if fitted.model.is_series else ungrouped(fitted.model)
-        self.settings, self.above, self.pairs = Settings(model, fitted.record, data, by, at), above, pairs
+        self.settings, self.above, self.pairs = ReferenceGrid(model, fitted.record, data, by, at), above, pairs
         self.margins, count = margins_of(self.settings, above), self.settings.compared
         names, limits = zip(*(line for margin in self.margins for line in margin.lines))
         self.outcomes, self.limits, self.has_outcomes = as_objects(names), np.array(limits), len(set(names)) > 1

@@ -23,7 +23,7 @@ FAR = 1e6  # stands for a log-likelihood that has no value
 INSIDE = 0.05  # a probability's distance from its edges, at a point with nothing special about it
 
 
-class Terms:
+class UnitLogliks:
     """The log-likelihoods of some rows or groups, as a function of a model's free coordinates."""
 
     def __init__(self, program: Program, logliks: Callable[[Params], np.ndarray], estimate: Params) -> None:

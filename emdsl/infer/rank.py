@@ -36,7 +36,7 @@ SATURATED = 30  # a logit or a log at which rows no longer respond to the other 
 
 
 @dataclass(frozen=True)
-class Span:
+class ScoreSpan:
     """Scores [subset, coordinate], and by how much a few of them change with the parameters' last digits."""
 
     scores: np.ndarray
@@ -66,13 +66,13 @@ class Span:
 @dataclass(frozen=True, kw_only=True)
 class Rank:
     lost: int  # directions
-    surveys: list[tuple[Params, Span]]  # the points at which the rank was highest
+    surveys: list[tuple[Params, ScoreSpan]]  # the points at which the rank was highest
 
     @property
-    def everywhere(self) -> Span:
+    def everywhere(self) -> ScoreSpan:
         """The scores at all the points together. A direction that these lack is a straight line."""
         spans = [(span, np.abs(span.scores).max(initial=0) + 1e-300) for _, span in self.surveys]
-        return Span(
+        return ScoreSpan(
             np.vstack([span.scores / size for span, size in spans]),
             np.vstack([span.noise / size for span, size in spans]),
         )
@@ -93,7 +93,7 @@ def examined(problem: Problem, params: Params) -> np.ndarray:
 
 def rank(problem: Problem, sample: InMemory, among: np.ndarray, points: Iterator[Params], known: int) -> Rank:
     """Counts the flat directions. `points` are values in general position, and `known` directions are surely flat."""
-    rng, surveys = np.random.default_rng(0), list[tuple[int, Params, Span]]()
+    rng, surveys = np.random.default_rng(0), list[tuple[int, Params, ScoreSpan]]()
     parameters, is_idle = problem.program.parameters, np.zeros_like(among)
     coords = Coordinates(parameters)
     is_real = coords.marking(p for p in parameters if p.domain.is_real)
@@ -128,7 +128,7 @@ class _Survey:
         self.coords = Coordinates(self.program.parameters)
         self.scores: list[np.ndarray] = []
 
-    def span(self, sample: InMemory, known: int) -> Span:
+    def span(self, sample: InMemory, known: int) -> ScoreSpan:
         sampled = self.program.independence.subsets(sample.rows)
         subsets = [sampled.some(FEW_ROWS, self.rng) for _ in range(SPARE - 1)]
         self.scores = [self._score(rows, self.params) for rows in subsets]
@@ -145,7 +145,7 @@ class _Survey:
                 more = more if lacking < before else None
         return self._span()
 
-    def _span(self) -> Span:
+    def _span(self) -> ScoreSpan:
         scores = np.array(self.scores)
         if any(p.has_prior for p in self.program.parameters):
             scores = scores[1:] - scores[0]  # each holds the priors' gradient once
@@ -153,7 +153,7 @@ class _Survey:
         lengths = np.linalg.norm(scores[:, self.among], axis=0) + 1e-300
         sizes = np.linalg.norm(scores[:, self.among] / lengths, axis=1, keepdims=True)
         typical = np.median(sizes[: self.among.sum() + SPARE])
-        return Span(scores / np.maximum(sizes / (typical + 1e-300), 1), self.noise)
+        return ScoreSpan(scores / np.maximum(sizes / (typical + 1e-300), 1), self.noise)
 
     def _score(self, rows: Block, params: Params) -> np.ndarray:
         if rows.first is None:  # a rare pattern of answers shows a direction as well as a common one

@@ -18,7 +18,7 @@ from emdsl.fit.search.driver import Maximum
 from emdsl.fit.search.starts import generic_points
 from emdsl.infer import rank as ranks
 from emdsl.infer.conventions import Conventions
-from emdsl.infer.edges import Edge, Kind, Surroundings, unused_rows
+from emdsl.infer.edges import Edge, Kind, Neighbourhood, unused_rows
 from emdsl.language.domains import Simplex
 from emdsl.rows.backend import Params
 from emdsl.rows.threads import computing
@@ -88,7 +88,7 @@ def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
     # A coordinate that is held for a flat direction has to keep its meaning.
     untraded = {p.name for p in program.parameters if p.is_mixing and not freedom.traded[p.name].any()}
     coords = Coordinates.about(program.parameters, params, context.typical, maximum.on_plateaus | untraded)
-    around = Surroundings(problem, coords, params, context.typical, freedom.held)
+    around = Neighbourhood(problem, coords, params, context.typical, freedom.held)
     has_stopped = not maximum.interrupted and (run.converged or maximum.is_drifting)
     edges = list(_edges(around, maximum, freedom)) if has_stopped and not run.peak else []
     has_tables = any(isinstance(p.domain, Simplex) and len(p.shape) > 1 for p in program.parameters)
@@ -116,7 +116,7 @@ def _is_degenerate(program: Program, params: Params, kinds: set[Kind], classes: 
     return any(member.sizes.min() < EMPTY or np.triu(member.overlap, 1).max() > COINCIDE for member in classes)
 
 
-def _edges(around: Surroundings, maximum: Maximum, freedom: Freedom) -> Iterator[Edge]:
+def _edges(around: Neighbourhood, maximum: Maximum, freedom: Freedom) -> Iterator[Edge]:
     coords, parameters = around.coords, around.coords.parameters
     free = coords.free(around.params) & ~coords.marking(p for p in parameters if p.domain.is_bounded)
     free[freedom.held] = False
@@ -151,8 +151,8 @@ def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions, is_id
             n_params=count - turns, references=references, rotated=rotated, traded=nothing, spare=0, held=unused
         )
 
-    surveys: Sequence[tuple[Params, Flat | ranks.Span]]
-    everywhere: Flat | ranks.Span
+    surveys: Sequence[tuple[Params, Flat | ranks.ScoreSpan]]
+    everywhere: Flat | ranks.ScoreSpan
     if lines := maximum.run.peak and maximum.run.peak.lines:
         lost, surveys, everywhere = lines.flat(among).count, [(first, lines)], lines
     else:

@@ -4,7 +4,7 @@ Each copy has parameters of its own, drawn from the estimates' sampling distribu
 too little, and Rubin's rules would give intervals that are too short.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,11 +14,8 @@ from emdsl.data.tables import cells
 from emdsl.data.tables.notation import POINT
 from emdsl.data.tables.table import Column
 from emdsl.errors import UsageError, listing, plural
-from emdsl.fit.engine.coordinates import Coordinates
-from emdsl.fit.engine.program import Parameter
 from emdsl.language.laws.law import Rng
 from emdsl.language.model.variables import Variable
-from emdsl.numerics.differences import central_difference
 from emdsl.predict.completion import completed
 from emdsl.predict.conditioning import in_blocks
 from emdsl.predict.prediction import Notices, conditioned, undetermined_rows
@@ -32,8 +29,6 @@ from emdsl.rows.threads import computing
 
 NUMBER = "imputation"  # the name of the column that counts the copies
 MAX_COPIES = 10_000
-LONGEST_STEP = 3  # along a log. Near a variance of zero, a normal law on that scale would be far too wide
-Entry = tuple[str, tuple[int, ...]]
 
 
 def check_copies(copies: int, seed: int) -> None:
@@ -41,29 +36,6 @@ def check_copies(copies: int, seed: int) -> None:
         raise UsageError(f"m is a number of copies, from 1 to {MAX_COPIES:,}")
     if not (isinstance(seed, int | np.integer) and seed >= 0):
         raise UsageError("seed must be a whole number, 0 or more")
-
-
-@np.errstate(all="ignore")
-def drawn_parameters(
-    parameters: Sequence[Parameter], params: Params, entries: Sequence[Entry], vcov: np.ndarray, rng: Rng
-) -> Iterator[Params]:
-    """Yields draws that are normal in coordinates with no edges. An entry with no standard error stays as it is."""
-    variances, axes = np.linalg.eigh(np.nan_to_num(vcov / (unit := np.sqrt(vcov.diagonal())) / unit[:, None]))
-    root, coords = np.nan_to_num(unit)[:, None] * axes * np.sqrt(variances.clip(0)), Coordinates(parameters)
-    position, symmetric = coords.position(params), {p.name for p in parameters if p.domain.is_symmetric}
-
-    def draw() -> Params:
-        move = {name: np.zeros(np.shape(value)) for name, value in params.items()}
-        for (name, entry), change in zip(entries, root @ rng.normal(size=len(root))):
-            move[name][entry] = change
-            if name in symmetric:
-                move[name][(*entry[:-2], entry[-1], entry[-2])] = change
-        with np.errstate(all="ignore"):
-            step = central_difference(lambda t: coords.position({n: params[n] + t * move[n] for n in params}), 1e-3)
-            step = np.nan_to_num(step, posinf=0, neginf=0)
-            return coords.params(position + np.where(coords.is_log, step.clip(-LONGEST_STEP, LONGEST_STEP), step))
-
-    return iter(draw, None)
 
 
 class Imputer:

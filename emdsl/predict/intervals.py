@@ -38,7 +38,7 @@ def is_normal(variable: Variable) -> bool:
     )
 
 
-class Intervals:
+class Forecasts:
     """Each outcome's table is [lower end or upper end, column, row], and its means are as fitted ones are."""
 
     def __init__(self, posterior: Posterior, record: Record, notices: list[str]) -> None:

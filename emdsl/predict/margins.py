@@ -30,7 +30,7 @@ from emdsl.predict.gradients import Probes
 from emdsl.predict.integrand import expressions_in
 from emdsl.predict.labels import class_names
 from emdsl.predict.posterior import Posterior, branches
-from emdsl.predict.settings import CHOSEN, ROUGH_SHARE, SETTING, SHARE, Settings
+from emdsl.predict.settings import CHOSEN, ROUGH_SHARE, SETTING, SHARE, ReferenceGrid
 from emdsl.predict.slots import table_slot
 from emdsl.rows.blocks import Block, as_one_unit
 from emdsl.rows.handling import take
@@ -38,7 +38,7 @@ from emdsl.rows.handling import take
 LIMITS, SCALE = Array("#limits", "data"), Array("#scale", "data")
 
 
-def margins_of(settings: Settings, above: Sequence[float]) -> list["Margin"]:
+def margins_of(settings: ReferenceGrid, above: Sequence[float]) -> list["Margin"]:
     """Returns a margin for each outcome. A variable that only has a law for the sake of its gaps is none."""
     model, given = settings.model, {factor.source for factor in settings.factors}
     _check_states(model)
@@ -56,10 +56,8 @@ def margins_of(settings: Settings, above: Sequence[float]) -> list["Margin"]:
 class Margin:
     """One outcome's figures [line, setting]. There is a line for each of its columns, and each level or limit."""
 
-    def __init__(self, settings: Settings, variable: Variable, above: np.ndarray) -> None:
-        model, causes = settings.model, set(variable.parents)
-        for other in reversed(model.variables):
-            causes |= other.parents if other.array in causes else set()
+    def __init__(self, settings: ReferenceGrid, variable: Variable, above: np.ndarray) -> None:
+        model, causes = settings.model, settings.model.causes(variable)
         self.held = [other for other in model.observed if other.array in causes]
         silent = {v: replace(v, kind="data", censoring=None) for v in model.observed if v not in self.held}
         self.compiler = Compiler(replace(model, variables=tuple(silent.get(v, v) for v in model.variables)))

@@ -19,7 +19,7 @@ from emdsl.predict.conditioning import in_blocks
 from emdsl.predict.fitted import fitted_deviation, fitted_mean, mean_range
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.gradients import LOST, UNDEFINED, Probes
-from emdsl.predict.intervals import Intervals
+from emdsl.predict.intervals import Forecasts
 from emdsl.predict.posterior import Posterior
 from emdsl.predict.slots import recalled_rows
 from emdsl.rows.blocks import Arrays, Block, blocks_of
@@ -77,7 +77,7 @@ def _means(rows: Block, fitted: FittedModel) -> Arrays:
     for posterior in in_blocks(fitted, rows, is_fine=True):
         outcomes, record = fitted.model.observed, fitted.record
         means = dict(named for v in outcomes for named in mean_columns(record, v, fitted_mean(posterior, v)))
-        for name, column in Intervals(posterior, record, []).recursive_means() if fitted.model.is_series else ():
+        for name, column in Forecasts(posterior, record, []).recursive_means() if fitted.model.is_series else ():
             means[name] = np.where(np.isnan(means[name]), column, means[name])
         parts.append(means)
     return end_to_end(parts)

@@ -18,7 +18,7 @@ from emdsl.predict.conditioning import Marginals, in_blocks, marginals_of, outco
 from emdsl.predict.filtering import from_the_past
 from emdsl.predict.fitted import fitted_mean, has_its_past, true_mean
 from emdsl.predict.fitted_model import FittedModel
-from emdsl.predict.intervals import Intervals
+from emdsl.predict.intervals import Forecasts
 from emdsl.predict.marginals import left_open
 from emdsl.predict.mean_errors import with_errors
 from emdsl.predict.posterior import Posterior
@@ -146,7 +146,7 @@ def _values_in(posterior: Posterior, record: Record, with_means: bool, remarks: 
         columns |= fitted_columns(record, variable, means, true[variable])
     if with_means and model.is_series:
         columns |= from_the_past(posterior, record, remarks)
-        for name, column in Intervals(posterior, record, remarks).columns():
+        for name, column in Forecasts(posterior, record, remarks).columns():
             columns[name] = np.where(np.isnan(exact := columns.get(name, column)), column, exact)
     return columns
 

@@ -46,7 +46,7 @@ class Factor:
         return [cells.text_of(value) for value in self.values.tolist()]
 
 
-class Settings:
+class ReferenceGrid:
     """`by` are the factors whose combinations are compared. Those that are only `at` some values are averaged over."""
 
     def __init__(self, model: Model, record: Record, data: Any, by: Sequence[str], at: Mapping[str, list[str]]) -> None:

@@ -18,6 +18,7 @@ from emdsl.rows.backend import Params
 Function = Callable[[FittedModel], np.ndarray]
 STEP = 1e-3  # of a standard error
 THINNEST = 1e-14  # the least variance along an axis of the correlations
+LONGEST_DRAW = 3  # along a log. Near a variance of zero, a normal law on that scale would be far too wide
 MOST_STEPS, CLOSE = 40, 1e-6  # in the search for a zero; the last step, as a share of the distance
 
 
@@ -77,6 +78,13 @@ class Surroundings:
         """Returns the model at a place, which is so many standard errors from the centre along each axis."""
         coords, position, axes = self._in_coordinates
         return self.fitted.under(coords.params_after(position, place @ axes))
+
+    @np.errstate(all="ignore")
+    def drawn(self, rng: np.random.Generator) -> Params:
+        """Returns a draw from the estimates' sampling distribution. An entry with no standard error stays as it is."""
+        coords, position, axes = self._in_coordinates
+        move = rng.normal(size=len(axes)) @ axes
+        return coords.params(position + np.where(coords.is_log, np.clip(move, -LONGEST_DRAW, LONGEST_DRAW), move))
 
     def nearest_zero(self, function: Function, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Returns the nearest place at which all of a function's values are zero, and its slopes [value, axis] there.

@@ -66,10 +66,15 @@ def _blas(modules: int) -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+@functools.cache
+def _keep_freed_arrays() -> None:
+    """Once it has freed this, glibc keeps arrays of up to that size for reuse, and does not map each one anew."""
+    np.empty(31 * 2**20, np.uint8)
+
+
 @contextmanager
 def computing() -> Iterator[None]:
-    # Once it has freed this, glibc keeps arrays of up to that size for reuse, and does not map them in anew each time.
-    np.empty(31 * 2**20, np.uint8)
+    _keep_freed_arrays()
     # Blocks are too small for BLAS to share out, so each of our threads takes whole blocks.
     # Some builds have one limit for the process, and others one for each thread.
     blas = _blas(len(sys.modules))

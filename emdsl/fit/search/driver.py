@@ -202,9 +202,14 @@ class _Fit:
             return
         finer = refined(context.problem, race.best.run.point, FOR_SEARCH / 3, FIRST_LEVELS).problem
         if finer is not context.problem:
-            self.problem, context.problem = finer.on(self.problem.data), finer
+            self._use_rule_of(finer)
             context.pooled = finer.at(context.pooled.params)
             self.race = race.continued(context, race.stop, [(a, a.run.point.params) for a in race.attempts])
+
+    def _use_rule_of(self, finer: Problem) -> None:
+        self.problem = finer.on(self.problem.data)
+        for context in (self.context, self.first_context):
+            context.problem = finer.on(context.sample)
 
     def _onward(self, heat: Attempt) -> Params:
         """Returns the values from which a run on a sample goes on with more rows."""
@@ -308,9 +313,7 @@ class _Fit:
             self.error += abs(point.objective - run.point.objective)
             return run.point.objective
         if finer is not self.problem:
-            self.problem = finer
-            for context in (self.context, self.first_context):
-                context.problem = finer.on(context.sample)
+            self._use_rule_of(finer)
             run.begin_at(point)
             if self.program.has_sweeps and not run.guide:  # it will be needed anyway, and spares the dearest M-steps
                 run.guide = peak_near(finer, point)

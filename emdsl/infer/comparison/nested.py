@@ -7,7 +7,7 @@ import numpy as np
 
 from emdsl.infer.comparison.side import Side
 from emdsl.infer.moments import saturates
-from emdsl.infer.nesting import Terms
+from emdsl.infer.nesting import UnitLogliks
 from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.present.estimates import all_rows, estimates
 from emdsl.rows.backend import Params
@@ -81,8 +81,8 @@ def _by_unit(side: Side, units: np.ndarray, chosen: np.ndarray) -> Callable[[Par
     return lambda params: np.bincount(unit, side.terms(params, rows), count)[chosen] / np.where(weights, weights, 1)
 
 
-def _terms(side: Side, units: np.ndarray, chosen: np.ndarray) -> Terms:
-    return Terms(side.problem.program, _by_unit(side, units, chosen), side.record.params)
+def _terms(side: Side, units: np.ndarray, chosen: np.ndarray) -> UnitLogliks:
+    return UnitLogliks(side.problem.program, _by_unit(side, units, chosen), side.record.params)
 
 
 def _embedded(small: Side, large: Side) -> Params:

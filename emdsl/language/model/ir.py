@@ -1,7 +1,7 @@
 """The checked model. Every name is resolved, every shape agrees, and every `let` is written out."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -384,3 +384,11 @@ class Model:
 
     def children(self, parent: Variable) -> tuple[Variable, ...]:
         return tuple(v for v in self.variables if parent.array in v.parents)
+
+    def causes(self, variable: Variable, through: Callable[[Variable], bool] = lambda parent: True) -> set[Array]:
+        """Returns its parents, and those of each cause that the search may pass `through`."""
+        causes = set(variable.parents)
+        for other in reversed(self.variables):
+            if other.array in causes and through(other):
+                causes |= other.parents
+        return causes
