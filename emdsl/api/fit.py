@@ -81,6 +81,11 @@ class Fit(Summarised):
         groups = learnt_groups(self._fitted, self._bound) if self._bound else self._record.groups
         return FittedModel(self._compiler, replace(self._record, groups=groups))
 
+    @property
+    def _with_once(self) -> FittedModel:
+        """The model with what the fit learnt of its whole table, for jobs that need none of its groups."""
+        return self._with_groups if self._compiler.model.has_once else self._fitted
+
     def to_dict(self) -> dict[str, Any]:
         """Returns the JSON result."""
         from emdsl.api import saving
@@ -245,8 +250,7 @@ class Fit(Summarised):
     def _with_errors(self, data: Any) -> FittedModel:
         from emdsl.api.resampling import with_errors
 
-        fitted = self._with_groups if self._compiler.model.has_once else self._fitted
-        return with_errors(fitted, self._bound, data)
+        return with_errors(self._with_once, self._bound, data)
 
     def sample(self, n: int | None = None, *, data: Any = None, seed: int = 0, latents: bool = False) -> Columns:
         """Draws rows from the fit. Covariates and groups come from `data`. `latents` adds the latents' columns."""
@@ -289,7 +293,7 @@ class Fit(Summarised):
             true = matched(problem, given, record.params)
             # The estimates' loadings are turned to their principal axes, and the iterates' are not.
             on_path = matched(problem, true.params, [record.params, *record.iterates][-1])
-            panels += fit_panels(Scene(self._fitted, rows, table=table), shape, true)
+            panels += fit_panels(Scene(self._with_once, rows, table=table), shape, true)
             panels += [recovery(by_parameter, true)] if given else []
         panels += [criteria(record.selection)] if record.selection else []
         return panels + convergence(record, by_parameter, objective_name(model), on_path)

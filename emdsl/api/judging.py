@@ -72,7 +72,8 @@ def diagnosis(fitted: FittedModel, data: Any, distal: Sequence[str] = ()) -> Dia
         outcome = outside(model, table, column, Input.of(data).case)
         if outcome.name.casefold() in outcomes:
             raise UsageError(f"the classes were found from {quote(outcome.name)}, so it is no outside variable")
-        sections += [classes.distal(placing, rows, outcome) for placing in placings]
+        fitting = [placing for placing in placings if not outcome.changes_within(rows, placing.units)]
+        sections += [classes.distal(placing, rows, outcome) for placing in fitting or placings]
     return Diagnosis(f"{record.model} on {table.title}", [*usual_sections(fitted, rows), *sections])
 
 

@@ -51,7 +51,8 @@ def checked_compiler(record: Record, title: str) -> Compiler:
     _check_columns(model, record, shapes)
     _check_estimates(model, record, {param.name: shapes[param.name] for param in model.params})
     _check_latents(compiler.given(record.data["missing"]).derivation, record)
-    _check_groups(compiler.given(record.data["missing"]).derivation, record)
+    if record.groups:
+        _check_groups(FittedModel(compiler, record).posterior_of_table.derivation, record)
     count = len(all_rows(estimates(FittedModel(compiler, record))))
     require(record.vcov.shape in ((0, 0), (count, count)), "vcov", "it needs a row and a column for each estimate")
     require(record.held_vcov.shape in ((0, 0), record.vcov.shape), "held_vcov", "it needs the shape of vcov")

@@ -199,7 +199,8 @@ def becomes_latent(model: Model, variable: Variable) -> bool:
 
     In a line that needs earlier rows it drops every factor that needs the cell.
     """
-    return not variable.reach and bool(model.children(variable) or variable.axis and not variable.independent)
+    may_have_part = variable.axis and not (variable.independent or variable.is_composition)
+    return not variable.reach and bool(model.children(variable) or may_have_part)
 
 
 def _is_linked(model: Model, variable: Variable) -> bool:

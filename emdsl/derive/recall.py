@@ -13,7 +13,7 @@ from sympy import Add, Expr, S
 
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import rename, summands, total
-from emdsl.algebra.nodes import Delta, Form, Masked
+from emdsl.algebra.nodes import Delta, Form, Masked, Seen
 from emdsl.algebra.plates import Plates, columns_of, unit_of
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.derive.joint import Class, Continuous, Joint, Term
@@ -83,9 +83,15 @@ def statistics(latent: Continuous) -> list[Expr]:
     return [Log(distance), distance]
 
 
+def _of_groups(joint: Joint) -> list[Class | Continuous]:
+    """Returns the latents that rows share, and the classes of groups that are labelled in part or in full."""
+    unknowns = (u for u in joint.unknowns if u.variable.kind == "latent" or isinstance(u, Class) and u.variable.levels)
+    return [unknown for unknown in unknowns if unit_of(unknown.plates) != ROW]
+
+
 def recalled(joint: Joint) -> list[Recalled]:
     """Returns one for each plate of groups that has latents. Of bounded latents, it holds only its own."""
-    latents = [u for u in joint.unknowns if u.variable.kind == "latent" and unit_of(u.plates) != ROW]
+    latents = _of_groups(joint)
     latents.sort(key=lambda latent: len(latent.plates))
     plates = []
     for path in dict.fromkeys(latent.plates for latent in latents):
@@ -99,11 +105,10 @@ def with_recall(joint: Joint, holds_once: bool) -> Joint:
     """Returns the log joint in which each group that is kept has its recalled law, and any other the model's."""
     plates = recalled(joint)
     by_path = {plate.plates: plate.is_kept for plate in plates}
-    latents = (u for u in joint.unknowns if u.variable.kind == "latent" and u.plates in by_path)
-    is_kept = {latent.variable.name: by_path[latent.plates] for latent in latents}
+    is_kept = {latent.variable.name: by_path[latent.plates] for latent in _of_groups(joint)}
     terms = [
         replace(term, body=Masked(Delta(is_kept[term.owner.name], 0), term.body))
-        if term.owner.name in is_kept
+        if term.owner.name in is_kept and not term.body.has(Seen)  # a class must still agree with its label
         else term
         for term in joint.terms
     ]

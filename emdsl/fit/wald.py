@@ -15,6 +15,7 @@ from emdsl.fit.record import Record
 
 ENDLESS = 1e10  # degrees of freedom at which Student's law is the normal
 UNDETERMINED = 0.1  # degrees of freedom below which the data say nothing of a variance
+POLE = 3  # times its size at the ends of a line, which a function exceeds on both sides of zero only at a pole
 REDUNDANT = 1e-9  # an eigenvalue of the correlations of hypotheses, below which one follows from the others
 
 
@@ -80,7 +81,10 @@ def wald(record: Record, centres: np.ndarray, slopes: np.ndarray) -> Wald:
 
 
 def range_along(value_after: Callable[[float], float]) -> tuple[float, float]:
-    """Returns the least and the greatest value of a function over the lengths from -1 to 1."""
+    """Returns the least and the greatest value of a function over the lengths from -1 to 1.
+
+    A ratio whose denominator passes through zero runs to both infinities.
+    """
     values = [value_after(length) for length in (-1, -0.99, 0.99, 1)]
     for side in () if (np.diff(values) > 0).all() else (1, -1):
         best = 0.0
@@ -88,7 +92,8 @@ def range_along(value_after: Callable[[float], float]) -> tuple[float, float]:
             lengths = np.clip(best + np.linspace(-reach, reach, 11), -1, 1)
             values += map(value_after, lengths)
             best = lengths[np.argmax(np.nan_to_num(side * np.array(values[-11:]), nan=-np.inf))]
-    return np.fmin.reduce(values), np.fmax.reduce(values)
+    low, high, size = np.fmin.reduce(values), np.fmax.reduce(values), POLE * np.abs(values[:4]).max()
+    return (-np.inf, np.inf) if low < -size and high > size else (low, high)
 
 
 def joint_test(record: Record, centres: np.ndarray, slopes: np.ndarray) -> JointTest:

@@ -17,6 +17,7 @@ class Conventions:
     def __init__(self, few_rows: Problem, params: Params) -> None:
         self.problem, self.program, self.params = few_rows, few_rows.program, dict(params)
         self.objective = few_rows.at(params).objective
+        self.shift: Params = {}  # by which the references were brought to zero
 
     def _holds(self, changed: Params) -> bool:
         return is_unchanged(self.problem, self.objective, self.params | changed)
@@ -84,6 +85,7 @@ class Conventions:
         vector[references] = 0
         if not self._holds(unflatten(parameters, vector)):
             return []
+        self.shift = unflatten(parameters, vector - flatten(parameters, self.params))
         self.params = unflatten(parameters, vector)
         return references
 

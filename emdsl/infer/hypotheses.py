@@ -14,7 +14,7 @@ from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.indices import replaced
 from emdsl.data.tables.cells import as_objects
 from emdsl.errors import ModelError, Source, Span, UsageError, listing
-from emdsl.fit.record import CONSTANT, UNIDENTIFIED
+from emdsl.fit.record import BOUNDARY, CONSTANT, UNIDENTIFIED
 from emdsl.fit.wald import joint_test
 from emdsl.infer.following import followed
 from emdsl.infer.terms import Rows, effects_in
@@ -154,8 +154,9 @@ def _equations(around: Surroundings, question: Question, quantities: Quantities)
 
 def _term(around: Surroundings, question: Question, quantities: Quantities) -> Iterator[Answer]:
     """Entries that are held, as references are, do not count. Nor do those that no row of the data bears on."""
-    _, gradients, slopes, notes, wald, _, drifts = quantities
-    is_idle = ~gradients.any(1) & np.isin(notes, [CONSTANT, UNIDENTIFIED])
+    values, gradients, slopes, notes, wald, _, drifts = quantities
+    is_same_edge = (notes == BOUNDARY) & (np.abs(values) < 1e-6)  # as for the moves out of an absorbing state
+    is_idle = ~gradients.any(1) & (np.isin(notes, [CONSTANT, UNIDENTIFIED]) | is_same_edge)
     reasons = [note for note in notes[~is_idle] if note]
     if not reasons and (is_idle.all() or drifts[~is_idle].any() and not (is_idle & drifts).any()):
         reasons = [UNIDENTIFIED]

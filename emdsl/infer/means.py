@@ -10,11 +10,12 @@ from emdsl.data.tables.cells import as_objects
 from emdsl.errors import UsageError, listing, plural
 from emdsl.fit.wald import Wald
 from emdsl.language.model.check import ungrouped
+from emdsl.language.model.variables import Variable
 from emdsl.numerics.ranges import tukey_p
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.gradients import UNDEFINED, Probes
 from emdsl.predict.margins import margins_of
-from emdsl.predict.settings import ReferenceGrid
+from emdsl.predict.settings import ReferenceGrid, needs_groups
 from emdsl.present.findings import Findings
 from emdsl.rows.blocks import Arrays
 from emdsl.rows.threads import computing
@@ -36,7 +37,7 @@ class Means:
         above: Sequence[float],
         pairs: bool,
     ) -> None:
-        model = fitted.model if fitted.model.is_series else ungrouped(fitted.model)
+        model = fitted.model if needs_groups(fitted.model) else ungrouped(fitted.model)
         self.settings, self.above, self.pairs = ReferenceGrid(model, fitted.record, data, by, at), above, pairs
         self.margins, count = margins_of(self.settings, above), self.settings.compared
         names, limits = zip(*(line for margin in self.margins for line in margin.lines))
@@ -115,6 +116,11 @@ class Means:
             yield f"Integrated out: {listing(latents)}."
         for margin in (margin for margin in self.margins if margin.held):
             yield f"For {margin.variable.name}, these count as covariates: {listing(v.name for v in margin.held)}."
+            if margin.moved:
+                yield f"Any rows that lack {listing(v.name for v in margin.moved)} are left out of its mean."
+        for latent in (source for source in given if isinstance(source, Variable)):
+            if any(covariate.array in latent.parents for covariate in settings.model.covariates):
+                yield f"Each class of {latent.name} is given the covariates of all rows, and not only of its own."
         if self.pairs:
             yield f"The adjusted p is Tukey's, for {settings.compared} means. The intervals are not adjusted."
 

@@ -143,7 +143,8 @@ def _shares(membership: Membership) -> Classes:
 def _integration(maximum: Maximum) -> Integration:
     rule = maximum.integration
     if isinstance(rule, Quadrature):
-        return {"nodes": rule.nodes, "error": maximum.error, "level": rule.level, "modes": rule.modes}
+        level = max(rule.level, 1)  # the search's sketch may have been enough here, but need not be for other rows
+        return {"nodes": rule.nodes, "error": maximum.error, "level": level, "modes": rule.modes}
     if isinstance(rule, Laplace) and 0 < maximum.error < np.inf:
         return LAPLACE | {"error": maximum.error, "correction": maximum.correction}
     return LAPLACE.copy() if isinstance(rule, Laplace) else {}

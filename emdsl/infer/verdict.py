@@ -85,6 +85,8 @@ def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
     freedom = _freedom(problem, maximum, conventions, is_identified)
 
     params = conventions.params
+    if conventions.shift and not maximum.is_as_given:  # so that the iterations end at the estimates
+        path = [{name: np.asarray(value + conventions.shift[name]) for name, value in step.items()} for step in path]
     # A coordinate that is held for a flat direction has to keep its meaning.
     untraded = {p.name for p in program.parameters if p.is_mixing and not freedom.traded[p.name].any()}
     coords = Coordinates.about(program.parameters, params, context.typical, maximum.on_plateaus | untraded)

@@ -18,7 +18,7 @@ from emdsl.language.model.ir import Model
 from emdsl.language.model.sampling import as_given, draw, draw_origins, known_values
 from emdsl.language.model.variables import Variable
 from emdsl.numerics.paths import chosen
-from emdsl.predict.fitted import lacks_covariates, windows_in
+from emdsl.predict.fitted import lacks_covariates, totals_of, windows_in
 from emdsl.predict.posterior import Posterior
 from emdsl.rows.blocks import Arrays, Block
 from emdsl.rows.handling import take, with_cells
@@ -72,7 +72,8 @@ def completed(posterior: Posterior, rng: Rng) -> Arrays:
         is_hidden = np.isnan(cells := posterior.rows[variable.name])
         if variable.censoring:
             is_hidden = is_hidden | windows_in(posterior, variable).is_censored.reshape(cells.shape)
-        drawn[variable.name] = np.where(has_no_law & is_hidden, np.nan, drawn[variable.name])
+        is_undrawn = has_no_law & is_hidden | np.isnan(totals_of(posterior, variable))
+        drawn[variable.name] = np.where(is_undrawn, np.nan, drawn[variable.name])
     return drawn
 
 

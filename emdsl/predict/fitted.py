@@ -1,6 +1,6 @@
 """Fitted values: each outcome's mean over the posterior of what it depends on."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache, partial
 
 import numpy as np
@@ -61,33 +61,23 @@ def fitted_mean(
             means[: len(shares)] += shares
         elif level:
             means += expect(Tensor(Delta(law["v"].body, level), (level,)))
-        elif (formula := _mean_formula(law, variable)) is not None:
+        elif (formula := mean_formula(law, variable)) is not None:
             means += expect(Tensor(formula))
         else:
             means += expect(law, function=lambda law, values, at: law.mean(values, at, *variable.axes))
-    if variable.has_total:
-        means *= cells.sum(0)
+    means *= totals_of(posterior, variable)
     if is_unknown(posterior, variable):
         value = Tensor(Delta(variable.entry, level), (level,)) if level else Tensor(variable.entry)
         means = np.where(np.isnan(cells), posterior.expect(value, variable.axis, wanted=np.isnan(cells)), means)
     return np.where(wanted, means, np.nan)
 
 
-@np.errstate(all="ignore")
-def fitted_deviation(posterior: Posterior, variable: Variable, wanted: np.ndarray) -> np.ndarray:
-    """Returns how far the fitted means vary over the posterior. The choice among branches adds nothing."""
-    assert variable.law
-    levels = [] if variable.levels is None else [posterior.size(Index("#level", variable.levels))]
-    total = np.zeros((*levels, *(cells := np.atleast_2d(posterior.rows[variable.name])).shape))
-    for law, condition in branches(variable.law) if wanted.any() else ():
-        expect = partial(posterior.expect, column=variable.axis, where=condition, wanted=wanted)
-        share = expect(Tensor(S.One))
-        if isinstance(law, Categorical):
-            squares = scatter(law["p"], expect(law["p"]) / share, expect)
-            total[: len(squares)] += np.sqrt(np.where(share > 0, share * squares, 0))
-        elif not levels:
-            total += np.sqrt(np.where(share > 0, share * _scatter_of_mean(law, variable, share, expect), 0).clip(0))
-    return total * (cells.sum(0) if variable.has_total else 1)
+def totals_of(posterior: Posterior, variable: Variable) -> np.ndarray | float:
+    """Returns what its columns share out in each row, or 1. A row with no counts is one whose total is not known."""
+    if not variable.has_total:
+        return 1
+    totals = posterior.rows[variable.name].sum(0)
+    return np.where(totals > 0, totals, np.nan)
 
 
 def mean_range(posterior: Posterior, variable: Variable) -> Iterator[np.ndarray | float]:
@@ -95,7 +85,7 @@ def mean_range(posterior: Posterior, variable: Variable) -> Iterator[np.ndarray 
     assert variable.law
     cells, support = np.atleast_2d(posterior.rows[variable.name]), variable.law.support
     if variable.levels is not None or variable.has_total:
-        yield from (0, cells.sum(0) if variable.has_total else 1)
+        yield from (0, totals_of(posterior, variable))
         return
     for formula, widest in zip((support.low, support.high), support.range):
         if arrays(formula, "param", "latent") or not arrays(formula):
@@ -105,18 +95,8 @@ def mean_range(posterior: Posterior, variable: Variable) -> Iterator[np.ndarray 
             yield ends.reshape(cells.shape) if ends.ndim else ends
 
 
-def _scatter_of_mean(law: Law, variable: Variable, share: np.ndarray, expect: Callable[..., np.ndarray]) -> np.ndarray:
-    def mean(law: Law, values: Values, at: Positions) -> np.ndarray:
-        return law.mean(values, at, *variable.axes)
-
-    if (formula := _mean_formula(law, variable)) is not None:
-        return scatter(Tensor(formula), expect(Tensor(formula)) / share, expect)
-    centre = np.ravel(expect(law, function=mean) / share)
-    return expect(law, function=lambda law, values, at: (mean(law, values, at) - centre[at[CELL] - 1]) ** 2)
-
-
 @lru_cache(64)
-def _mean_formula(law: Law, variable: Variable) -> Expr | None:
+def mean_formula(law: Law, variable: Variable) -> Expr | None:
     try:
         return mean_of(law, variable)
     except NoFormula:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from emdsl.algebra.symbols import Array
-from emdsl.codegen.compiler import Compiled, Compiler
+from emdsl.codegen.compiler import Compiled, CompiledPosterior, Compiler
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.engine.program import Program
 from emdsl.fit.linking import link
@@ -59,6 +59,11 @@ class FittedModel:
         """Returns the outcomes that have gaps, and the observed classes, which a prediction may lack."""
         gapped = {v.name for v in self.model.observed if np.isnan(rows[v.name]).any()}
         return gapped | {v.name for v in self.model.observed_classes}
+
+    @property
+    def posterior_of_table(self) -> CompiledPosterior:
+        """The E-step for the rows that were fitted, in which each observed class is an unknown as in a prediction."""
+        return self.compiler.posterior({*self.record.data["missing"], *(v.name for v in self.model.observed_classes)})
 
     def problem(self, rows: Block) -> Problem:
         return Problem(self.program(self.missing_in(rows)), InMemory(rows))

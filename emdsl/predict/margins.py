@@ -22,6 +22,7 @@ from emdsl.errors import UsageError
 from emdsl.language.laws import Density, Evolving, Point, Tensor, Truncated, Window
 from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
+from emdsl.language.model.windows import times_counted
 from emdsl.predict.columns import stems
 from emdsl.predict.conditioning import in_blocks
 from emdsl.predict.fitted import fitted_mean, has_its_past, mean_range
@@ -30,10 +31,10 @@ from emdsl.predict.gradients import Probes
 from emdsl.predict.integrand import expressions_in
 from emdsl.predict.labels import class_names
 from emdsl.predict.posterior import Posterior, branches
-from emdsl.predict.settings import CHOSEN, ROUGH_SHARE, SETTING, SHARE, ReferenceGrid
+from emdsl.predict.settings import CHOSEN, ROUGH_SHARE, SETTING, SHARE, ReferenceGrid, needs_groups
 from emdsl.predict.slots import table_slot
 from emdsl.rows.blocks import Block, as_one_unit
-from emdsl.rows.handling import take
+from emdsl.rows.handling import take, with_cells
 
 LIMITS, SCALE = Array("#limits", "data"), Array("#scale", "data")
 
@@ -49,7 +50,7 @@ def margins_of(settings: ReferenceGrid, above: Sequence[float]) -> list["Margin"
         and given.isdisjoint(settings.encoder.positions.get(variable.name, ()))
     ]
     if above and not (outcomes := [v for v in outcomes if _has_tails(v)]):
-        raise UsageError("--above needs an outcome that is drawn as a single number, and this model has none")
+        raise UsageError("--above needs an outcome that is one number, and this model has only labels or vectors")
     return [Margin(settings, variable, np.array(above)) for variable in outcomes]
 
 
@@ -60,7 +61,12 @@ class Margin:
         model, causes = settings.model, settings.model.causes(variable)
         self.held = [other for other in model.observed if other.array in causes]
         silent = {v: replace(v, kind="data", censoring=None) for v in model.observed if v not in self.held}
-        self.compiler = Compiler(replace(model, variables=tuple(silent.get(v, v) for v in model.variables)))
+        variables = tuple(silent.get(v, v) for v in model.variables)
+        self.compiler = Compiler(replace(model, variables=variables, is_taken_as_joint=model.is_joint))
+        # In its gaps such a variable would follow the chosen values, whereas the other rows hold it still.
+        given, positions = {factor.source for factor in settings.factors}, settings.encoder.positions
+        chosen = {v.array for v in model.variables if v in given or not given.isdisjoint(positions.get(v.name, ()))}
+        self.moved = [v for v in self.held if v.name in positions and chosen & model.causes(v)]
         self.settings, self.variable, self.above = settings, variable, above
         self.levels = 0 if variable.levels is None else len(variable.state_range(model.known(settings.record.sizes)))
 
@@ -79,8 +85,8 @@ class Margin:
 
     def totals(self, probes: Probes, rows: Block) -> np.ndarray:
         """Returns sums over the rows: of 1, of the two ends of a figure's range, and of what the probes measure."""
-        rows = fewer = replace(rows, cells=rows.cells | table_slot(self.settings.record, rows))
-        if not self.settings.model.is_series:
+        rows = fewer = self._counted(rows)
+        if not needs_groups(self.settings.model):
             fewer = take(rows, np.flatnonzero(rows[ROUGH_SHARE]))
             fewer = fewer if fewer.first is None else as_one_unit(fewer)
         figure = self._chances if len(self.above) else self._means
@@ -89,6 +95,16 @@ class Margin:
             partial(self._sums, figure, rows, SHARE), partial(self._sums, figure, fewer, ROUGH_SHARE)
         )
         return np.r_[frame, measured.reshape(-1, *frame.shape[1:])]
+
+    def _counted(self, rows: Block) -> Block:
+        """Returns the rows with the shares by which they count in this mean. A group's outcome counts once."""
+        counts: np.ndarray | float = 1
+        if self.variable.unit != ROW:
+            counts = times_counted(self.variable, rows) / np.where(rows[SHARE] > 0, rows[SHARE], np.inf)
+        for variable in self.moved:
+            counts = counts * ~np.isnan(np.atleast_2d(rows[variable.name])).any(0)
+        shares = {name: rows[name] * counts for name in (SHARE, ROUGH_SHARE)}
+        return with_cells(rows, shares | table_slot(self.settings.record, rows))
 
     @np.errstate(all="ignore")
     def _sums(self, figure: Callable[..., np.ndarray], rows: Block, share: str, fitted: FittedModel) -> np.ndarray:

@@ -9,19 +9,17 @@ from functools import partial
 
 import numpy as np
 
-from emdsl.algebra.symbols import ROW
-from emdsl.data.groups.grouping import is_observed
 from emdsl.fit.record import CONSTANT
 from emdsl.fit.wald import Wald, quantile
-from emdsl.language.model.variables import Variable
 from emdsl.predict.columns import Named, mean_columns
 from emdsl.predict.conditioning import in_blocks
-from emdsl.predict.fitted import fitted_deviation, fitted_mean, mean_range
+from emdsl.predict.fitted import fitted_mean, mean_range
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.gradients import LOST, UNDEFINED, Probes
 from emdsl.predict.intervals import Forecasts
 from emdsl.predict.posterior import Posterior
-from emdsl.predict.slots import recalled_rows
+from emdsl.predict.shared_latents import shared_deviation
+from emdsl.predict.slots import SLOT, recalled_rows
 from emdsl.rows.blocks import Arrays, Block, blocks_of
 from emdsl.rows.handling import end_to_end
 from emdsl.rows.threads import computing
@@ -31,10 +29,9 @@ MANY_PARAMETERS, MOST_SLOPES = 100, 10_000_000  # each parameter takes two passe
 NO_COVARIANCE = "a fit of so many parameters is saved without their covariance, so the means have no standard errors."
 NO_DIGITS = "some means have no standard error, as it is lost in rounding. Centre any column that lies far from zero."
 FROM_PATHS = "a forecast whose mean comes from drawn paths has no standard error, and takes the parameters as known."
-RECALLED = (
-    "this fit is too large to keep how its groups' latents move with its parameters, so the standard errors of their "
-    "means may be too large. For exact ones, add these rows to the table that was fitted."
-)
+TOO_LARGE = "so the means' standard errors may be too large. For exact ones, add these rows to the fitted table."
+RECALLED = f"this fit is too large to keep how its groups' latents move with its parameters, {TOO_LARGE}"
+CROSSED = f"a fit does not keep the covariances between the effects of crossed groups, {TOO_LARGE}"
 
 
 def with_errors(fitted: FittedModel, rows: Block, columns: Arrays, remarks: list[str]) -> Iterator[Named]:
@@ -67,6 +64,8 @@ def _errors(fitted: FittedModel, rows: Block, remarks: list[str]) -> Arrays:
         return dict.fromkeys(_means(next(blocks_of(rows, 1)), fitted), np.full((7, 1), np.nan))
     if recalled_rows(rows).any() and not all("slopes" in kept for kept in fitted.record.groups):
         remarks.append(RECALLED)
+    elif fitted.model.is_crossed and sum(name.startswith(SLOT) for name in rows.cells) > 1:
+        remarks.append(CROSSED)
     probes, blocks = Probes(fitted), blocks_of(rows, max(1, HELD // count // width))
     return end_to_end([dict(_of_block(probes, block, remarks)) for block in blocks])
 
@@ -108,17 +107,6 @@ def _besides(fitted: FittedModel, posterior: Posterior) -> Iterator[Named]:
     """Yields for each column of means [figure, row]: the deviation by shared latents, the range, and 1 for counts."""
     for variable in fitted.model.observed:
         assert variable.law
-        deviation = fitted_deviation(posterior, variable, _is_informed(posterior, variable))
+        deviation = shared_deviation(posterior, variable)
         figures = np.broadcast_arrays(deviation, *mean_range(posterior, variable), variable.law.support.whole)
         yield from mean_columns(fitted.record, variable, np.stack(figures, -2))
-
-
-def _is_informed(posterior: Posterior, variable: Variable) -> np.ndarray:
-    """Marks the rows that share a continuous latent with some outcomes. For a new group, the mean is that of all."""
-    model, rows = posterior.model, posterior.rows
-    continuous, marks = [latent for latent in model.latents if not latent.states], np.zeros(len(rows), bool)
-    if any(ref.array == latent.array for ref in variable.inputs for latent in continuous):
-        for latent in (latent for latent in continuous if latent.unit != ROW or latent.is_chain):
-            group = rows.per(latent.group).group if latent.group else np.zeros(len(rows), int)
-            marks |= (np.bincount(group, is_observed(model, rows)) > 0)[group] | recalled_rows(rows)
-    return marks

@@ -16,7 +16,7 @@ from emdsl.predict import forecast, impossible
 from emdsl.predict.columns import NEED_THE_OUTCOME, Named, fitted_columns, latent_columns, stems
 from emdsl.predict.conditioning import Marginals, in_blocks, marginals_of, outcome_means
 from emdsl.predict.filtering import from_the_past
-from emdsl.predict.fitted import fitted_mean, has_its_past, true_mean
+from emdsl.predict.fitted import fitted_mean, has_its_past, totals_of, true_mean
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.intervals import Forecasts
 from emdsl.predict.marginals import left_open
@@ -141,7 +141,9 @@ def _values_in(posterior: Posterior, record: Record, with_means: bool, remarks: 
         columns |= zip((f"{stem}_expected" for stem in stems(record, variable)), true[variable])
     for variable in model.observed if with_means else ():
         means = fitted_mean(posterior, variable)
-        if np.isnan(means).all() and has_its_past(posterior, variable).any():
+        if np.isnan(totals_of(posterior, variable)).any():
+            remarks.append(f"a row with no counts of {variable.name} has no total, so its fitted values are empty.")
+        elif np.isnan(means).all() and has_its_past(posterior, variable).any():
             remarks.append(f"{variable.name} has no mean that could be found, so its fitted values are empty.")
         columns |= fitted_columns(record, variable, means, true[variable])
     if with_means and model.is_series:

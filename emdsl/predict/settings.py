@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from emdsl.algebra.symbols import ROW
 from emdsl.data.binding import encoded
 from emdsl.data.encoding.tally import Tally
-from emdsl.data.groups.grouping import has_group, labelled_groups
+from emdsl.data.groups.grouping import grouped, has_group
 from emdsl.data.tables import cells, missing
 from emdsl.data.tables.names import find
 from emdsl.data.tables.notation import POINT
@@ -23,7 +24,7 @@ from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
 from emdsl.predict.labels import class_names
 from emdsl.predict.reading import reader
-from emdsl.rows.blocks import Block
+from emdsl.rows.blocks import Block, as_one_unit
 from emdsl.rows.handling import merged, take, with_cells
 
 # Among the cells: each row's setting; its weight in a mean, and in a mean over fewer rows; and a class's value.
@@ -44,6 +45,11 @@ class Factor:
     @property
     def labels(self) -> list[str]:
         return [cells.text_of(value) for value in self.values.tolist()]
+
+
+def needs_groups(model: Model) -> bool:
+    """Tells whether a mean depends on which rows belong together: in a series, or for an outcome of a group."""
+    return model.is_series or any(variable.unit != ROW for variable in model.observed)
 
 
 class ReferenceGrid:
@@ -123,7 +129,7 @@ class ReferenceGrid:
         return np.round(step * np.arange(np.ceil(values[0] / step), values[-1] // step + 1), digits)
 
     def blocks(self) -> Iterator[Block]:
-        """Yields the rows under each setting. Equal rows are taken once, unless they are steps of a series."""
+        """Yields the rows under each setting. Equal rows are taken once, unless their groups are needed."""
         tally, rng, different, count = Tally(), np.random.default_rng(0), 0, math.prod(self.shape)
         for batch in self._batches():
             rows, is_void = encoded(self.encoder, batch, tally)
@@ -131,8 +137,8 @@ class ReferenceGrid:
             is_void &= not self.encoder.positions.keys() <= {variable.name for variable in self.model.observed}
             is_used = ~is_void & (rows.weight > 0)
             self.rows, self.left_out = self.rows + int(is_used.sum()), self.left_out + int(is_void.sum())
-            if self.model.is_series:
-                places, shares = np.arange(len(batch)), 1.0 * is_used
+            if needs_groups(self.model):
+                places, shares = np.arange(len(batch)), rows.weight * is_used
                 rough, step = shares, 1
             elif is_used.any():
                 places, shares = self._different(batch, rows.weight, is_used)
@@ -148,7 +154,7 @@ class ReferenceGrid:
 
     def _batches(self) -> Iterator[Batch]:
         batches = self.table.batches(self.encoder.used or [0])
-        if not self.model.is_series:
+        if not needs_groups(self.model):
             for batch in batches:
                 yield from (batch.part(at, at + ROWS_AT_A_TIME) for at in range(0, len(batch), ROWS_AT_A_TIME))
         elif parts := list(batches):
@@ -182,10 +188,10 @@ class ReferenceGrid:
         changed = Batch(columns, lambda row: f"{batch.place(int(places[row]))} with the chosen values")
         rows = encoded(self.encoder, changed, Tally())[0]
         rows = replace(with_cells(rows, added), weight=np.ones(len(rows)))
-        if not self.model.is_series:
-            return replace(rows, first=np.arange(len(rows)) == 0) if self.model.has_once else rows
-        rows = take(rows, np.flatnonzero(has_group(rows)))
-        return replace(labelled_groups(self.model, rows, self.encoder.columns, True, is_predicted=True), labels=None)
+        if not needs_groups(self.model):
+            return as_one_unit(rows) if self.model.has_once else rows
+        rows = take(rows, np.flatnonzero(has_group(rows) & (self.model.is_series | (rows[SHARE] > 0))))
+        return grouped(self.model, rows, self.encoder.columns, True, is_predicted=True)
 
 
 def _class_labels(variable: Variable, states: range, record: Record) -> list[str]:

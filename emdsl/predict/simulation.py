@@ -215,8 +215,11 @@ def simulated(
     # How values are censored is learnt from all the table's rows.
     rows = _given_rows(model, scenario, max(n, len(scenario.given)) if n and scenario.given and model.censored else n)
     table = Columns(zip(scenario.groups, np.atleast_2d(rows.labels)[:, :n]) if rows.labels is not None else {})
-    if scenario.given and (model.group or len(rows) <= len(scenario.given)):  # else one series would repeat its times
-        table |= {name.removeprefix(TIME): rows[name][:n] for name in rows.cells if name.startswith(TIME)}
+    for name in (name for name in rows.cells if name.startswith(TIME)):
+        if scenario.given and (model.group or len(rows) <= len(scenario.given)):
+            table[name.removeprefix(TIME)] = rows[name][:n]
+        else:
+            warnings.warn("the sample is longer than the table's one series, so it has no times.", stacklevel=3)
     if model.group_columns[1:]:  # a draw needs only what the model itself states
         model = nested(model, stated_nesting(model))
         model = nested(model, nesting_in(model, codes_of(model, rows)))

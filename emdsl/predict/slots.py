@@ -22,9 +22,9 @@ def slots(model: Model, record: Record, rows: Block, notices: list[str]) -> Arra
     A group is recalled unless some of its outcomes may have been fitted, as those would count twice. A row that also
     lies in a new group cannot have been, so a new person is scored on the items as they were fitted.
     """
-    has_term = is_observed(model, rows) & (rows.steps(model.series) > min(v.reach for v in model.observed))
+    has_term, hidden = _bears_on_latents(model, rows), (*model.latents, *model.observed_classes)
     is_part = (len(rows) if model.is_series else is_observed(model, rows).sum()) < record.data["rows"]
-    groupings = [g for g in model.groupings if any(latent.unit == g.plate for latent in model.latents)]
+    groupings = [g for g in model.groupings if any(latent.unit == g.plate for latent in hidden)]
     kept, places = {groups["per"]: np.array(groups["digests"]) for groups in record.groups}, Arrays()
     for grouping in (grouping for grouping in groupings if grouping.name in kept):
         group = rows.per(grouping.name).group
@@ -36,7 +36,14 @@ def slots(model: Model, record: Record, rows: Block, notices: list[str]) -> Arra
     for name in (grouping.name for grouping in groupings):
         members, place = rows.per(name), places.get(name, np.full(len(rows), -1))
         is_fitted, is_met_again = place[members.starts] >= 0, np.bincount(members.group, may_be_fitted) > 0
-        if (is_recalled := is_fitted & ~is_met_again).any():
+        is_recalled = is_fitted & ~is_met_again
+        # The group's effects make up for its own value of such a number, which a fit does not keep.
+        for number in (v for v in model.observed if v.unit.of == name and not v.states and model.children(v)):
+            is_lacking = is_recalled & np.isnan(np.atleast_2d(rows[number.name])).any(0)[members.starts]
+            is_recalled &= ~is_lacking
+            if count := int(is_lacking.sum()):
+                notices.append(f"{plural(count, 'fitted group')} of {name} with no {number.name} taken as new.")
+        if is_recalled.any():
             cells[SLOT + name] = np.where(is_recalled[members.group], place, -1)
             notices += _about_covariates(model, name)
         if count := int((~is_fitted & (np.bincount(members.group, has_term) == 0)).sum()):
@@ -49,6 +56,14 @@ def slots(model: Model, record: Record, rows: Block, notices: list[str]) -> Arra
             )
     notices += _about_empty_series(model, rows)
     return cells
+
+
+def _bears_on_latents(model: Model, rows: Block) -> np.ndarray:
+    """Marks the rows with an outcome that adds a term and has a hidden cause. A covariate with a law has none."""
+    hidden, marks = {v.array for v in (*model.latents, *model.observed_classes)}, np.zeros(len(rows), bool)
+    for outcome in (outcome for outcome in model.observed if hidden & model.causes(outcome)):
+        marks |= ~np.isnan(np.atleast_2d(rows[outcome.name])).all(0) & (rows.steps(model.series) > outcome.reach)
+    return marks
 
 
 def _about_covariates(model: Model, grouping: str) -> Iterator[str]:

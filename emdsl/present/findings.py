@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,8 @@ class Findings(Summarised):
             axis, layers = (_curves if curves else _bars)(label, x[rows], others, figures)
             notes = [f"The {'bands' if curves else 'bars'} are 95% intervals, each for one estimate by itself."]
             charts.append(Chart(axis, Axis(self._subject), layers, title=title, notes=notes))
+        if len(contrasts := set(self._keys.get("contrast", ()))) == 1:  # which no legend names
+            charts = [replace(chart, title=f"{chart.title} {short(min(contrasts))}".strip()) for chart in charts]
         return Panel(self._title, charts, height=4.2 if len(charts) == 1 else 3, across=3)
 
 

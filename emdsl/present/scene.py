@@ -20,12 +20,14 @@ from emdsl.language.laws import Categorical, Tensor
 from emdsl.language.model.ir import Model
 from emdsl.language.model.sampling import as_given, can_be_drawn, draw, openings, totals_key
 from emdsl.language.model.variables import Variable
+from emdsl.language.model.windows import times_counted
 from emdsl.predict import forecast
 from emdsl.predict.columns import entry_names, stems
 from emdsl.predict.conditioning import Marginals, in_blocks, marginals_of, outcome_means
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.labels import class_names
 from emdsl.predict.prediction import Notices, value_columns
+from emdsl.predict.slots import table_slot
 from emdsl.present.charts import Axis, short
 from emdsl.present.covariates import Covariate, Covariates
 from emdsl.rows.blocks import Arrays, Block
@@ -54,7 +56,7 @@ def _pictured_class(model: Model) -> Variable | None:
     def is_indirect(latent: Variable) -> bool:
         return all(child.kind == "latent" for child in model.children(latent))
 
-    candidates = (*model.latents, *model.observed_classes)
+    candidates = (variable for variable in (*model.latents, *model.observed_classes) if not variable.is_once)
     return min((v for v in candidates if v.states and not v.axis and model.children(v)), key=is_indirect, default=None)
 
 
@@ -73,6 +75,8 @@ class Scene:
     """`rows` are some of the data, with each group's rows together. The `table` has their times and their labels."""
 
     def __init__(self, fitted: FittedModel, rows: Block, draws: int = DRAWS, table: Bound | None = None) -> None:
+        self.is_sample = table is not None and table.data.count > len(rows)
+        rows = with_cells(rows, table_slot(fitted.record, rows)) if self.is_sample else rows
         self._fitted, self.rows, self.draws, self._table = fitted, rows, draws, table
         self.model, self.record, self.known = fitted.model, fitted.record, fitted.known
         self.latent = _pictured_class(self.model)
@@ -99,7 +103,7 @@ class Scene:
 
     def group_names(self, grouping: str) -> list[str]:
         """Returns the labels of a grouping's groups, or none if the rows are only a sample."""
-        if not self._table or self._table.data.count > len(self.rows):
+        if not self._table or self.is_sample:
             return []
         labels = np.hstack(self._table.tally.labels[grouping])
         return [short(", ".join(map(text_of, group))) for group in labels.T.tolist()]
@@ -199,13 +203,18 @@ class Scene:
         return sources | {v.name: by_row(given, drawn[v.name], v.held_by.of) for v in self.model.variables}
 
     @cached_property
-    def drawn(self) -> Arrays:
-        """Uncensored draws from the fit at the data's covariates and first values. Once latents are as fitted."""
+    def _repeated(self) -> Block:
+        """The rows, as many times over as there are to be draws."""
         repeats = max(1, min(self.draws, self.draws * CELLS_PER_DRAW // self._width) // len(self.rows))
         places, weight = np.tile(np.arange(len(self.rows)), repeats), self.rows.weight
         if self.rows.first is None:
             places = np.random.default_rng(1).choice(len(weight), len(places), p=weight / weight.sum())
-        rows = take(self.rows, places)
+        return take(self.rows, places)
+
+    @cached_property
+    def drawn(self) -> Arrays:
+        """Uncensored draws from the fit at the data's covariates and first values. Once latents are as fitted."""
+        rows = self._repeated
         once = [latent.name for latent in self.model.latents if latent.is_once]
         draws = self._posterior_draws(np.arange(1)) if once else {}
         turns = np.arange(len(rows.starts)) % POSTERIOR_DRAWS
@@ -225,18 +234,19 @@ class Scene:
     def _width(self) -> int:
         return sum(map(len, self.record.columns.values()))
 
-    def in_class(self, k: int | None) -> np.ndarray:
-        """Marks the draws of one class, or all draws."""
+    def counted(self, variable: Variable, k: int | None = None) -> np.ndarray:
+        """Marks the draws in one class, or in all. An outcome of a group counts in one of the group's rows."""
+        marks = times_counted(variable, self._repeated) > 0
         if self.latent and k is not None:
-            return self.drawn[self.latent.name] == k + self.first_class
-        return np.ones(_count(self.drawn), bool)
+            marks &= self.drawn[self.latent.name] == k + self.first_class
+        return marks
 
-    def members(self, k: int | None, points: int = 1) -> Arrays:
+    def members(self, variable: Variable, k: int | None, points: int = 1) -> Arrays:
         """Returns some draws of one class, or of all: as many as a curve with so many points can average over."""
         most = int(np.clip(AVERAGED_CELLS / points / self._width, FEWEST_AVERAGED, self.draws * AVERAGED_SHARE))
-        places = np.flatnonzero(self.in_class(k))
+        places = np.flatnonzero(self.counted(variable, k))
         if self.latent and k is not None and not len(places):
-            rows = self.members(None, points)
+            rows = self.members(variable, None, points)
             return self._changed(rows, {self.latent.name: np.full(_count(rows), k + self.first_class)})
         places = np.random.default_rng(2).permutation(places)[:most]
         return {name: cells[..., places] for name, cells in self.drawn.items()}
@@ -283,7 +293,7 @@ class Scene:
 
         Whatever else it depends on is averaged over the class's draws. The shape is that of `mean_given`.
         """
-        rows, held = self.members(k, len(settings)), None if k is None else self.latent
+        rows, held = self.members(variable, k, len(settings)), None if k is None else self.latent
         covariates = Covariates(self.model, self.record, rows)
         return self.mean_given(variable, [self._changed(rows, covariates.set_to(at), held) for at in settings])
 

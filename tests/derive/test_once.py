@@ -123,3 +123,19 @@ def test_what_cannot_be_drawn_once_is_refused(lines, message):
 def test_a_sandwich_is_refused():
     with pytest.raises(emdsl.Error, match="drawn once ties all rows together"):
         bundled("bayesian_regression").fit(TABLE, robust=True)
+
+
+def test_a_fit_whose_first_nodes_were_enough_opens_again():
+    text = """param pi[2] : simplex\nparam a : real\ndata x[2]\nlatent w[2] once ~ MvNormal(0, 1)
+latent z ~ Categorical(pi)\nobserved y ~ Cases(z, Point(0), Poisson(exp(a + w @ x)))"""
+    table = parsed(text).sample({"pi": [0.3, 0.7], "a": 2}, data={"x": np.tile(X[:, :2], (6, 1))})
+    fit = parsed(text).fit(table)
+    assert pickle.loads(pickle.dumps(fit)).predict(table)["loglik"].sum() == pytest.approx(fit.loglik, abs=1e-3)
+
+
+def test_counts_with_a_flat_level_and_a_once_latent_are_diagnosed():
+    text = """param q : positive\ndata x\nlatent b once ~ Normal(0, sd=1)
+latent l ~ Markov(Normal(0, sd=inf), Normal(previous(l), var=q))\nobserved y ~ Poisson(exp(l + b * x))"""
+    table = {"x": X[:, 0], "y": COUNTS}
+    figures = {row["figure"]: row["value"] for row in parsed(text).fit(table).diagnose(table).to_dict()["residuals"]}
+    assert figures["share of zeros"] == (COUNTS == 0).mean()

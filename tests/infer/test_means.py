@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from helpers.world import DATA
+from helpers.world import DATA, parsed
 from scipy import stats
 from scipy.special import expit
 
@@ -315,3 +315,35 @@ def test_a_label_that_chooses_from_a_list_is_tested_and_a_variance_is_named():
     assert list(tests["term"]) == ["wool (gap)", "wool (v)"]
     welch = stats.ttest_ind(*(part for _, part in WARP.groupby("wool")["breaks"]), equal_var=False)
     assert tests["p"][0] == pytest.approx(welch.pvalue, rel=0.01)
+
+
+def test_each_series_of_counts_begins_anew():
+    text = """param a : real\nlatent s per id ~ Markov(Normal(a, var=0.1), Normal(previous(s), var=0.1))
+observed y ~ Poisson(exp(s))"""
+    table = {"id": np.repeat(np.arange(10), 3), "y": np.arange(30) % 7}
+    fit = parsed(text).fit(table, se=True)
+    assert fit.means(table).table()["estimate"] == pytest.approx(np.exp(fit.params["a"] + [0.05, 0.1, 0.15]).mean())
+
+
+@pytest.mark.parametrize("ages", [[1, 1, 1, 2, 4], [1, np.nan, np.nan, 2, 4]])
+def test_an_outcome_of_a_group_counts_once_in_its_mean(ages):
+    text = """param b[2] : real\ndata t\ndata age\nobserved y ~ Normal(b[1] * t, sd=1)
+observed o per id ~ Normal(b[2] * age, sd=1)"""
+    table = {"id": [1, 1, 1, 2, 3], "t": range(5), "age": ages, "y": range(5), "o": 3 * np.array(ages)}
+    assert parsed(text).fit(table, se=True).means(table).table()["estimate"] == pytest.approx([2, 7])
+
+
+def test_gaps_in_a_mediator_do_not_mix_the_direct_effect_with_the_total():
+    text = """param b[3] : real\ndata x\nobserved m ~ Normal(b[1] * x, sd=1)
+observed y ~ Normal(b[2] * x + b[3] * m, sd=1)"""
+    table = dict(parsed(text).sample({"b": [2, 1, 3]}, data={"x": np.arange(40) % 2}))
+    table["m"][:10] = np.nan
+    fit = parsed(text).fit(table, se=True)
+    assert fit.means(table, "x", contrasts=True).table()["estimate"] == pytest.approx(fit.params["b"][:2])
+
+
+def test_a_ratio_has_no_bounds_if_its_denominator_may_be_zero():
+    table = {"x": np.array([[4.0, 0.1]] * 4) + [[1], [-1], [1], [-1]]}
+    fit = parsed("param m[2] : real\nobserved x[d in 2] ~ Normal(m[d], sd=1)").fit(table, se=True)
+    found = fit.test(table, "m[1] / m[2]", "m[2] / m[1]").table()
+    assert (found["low"][0], found["high"][0]) == (-np.inf, np.inf) and -0.3 < found["low"][1] < found["high"][1] < 0.3

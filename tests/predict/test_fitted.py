@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers.sweeps import examples, standing
-from helpers.world import DATA, EVERY_MODEL, World, at, bundled
+from helpers.world import DATA, EVERY_MODEL, World, at, bundled, parsed
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -163,3 +163,29 @@ def test_only_a_series_without_covariates_is_continued():
     text = CHAIN + "data t\nlatent z ~ Markov(start, A)\nobserved y ~ Normal(m[z] * t, sd=99)"
     with pytest.raises(emdsl.Error, match="the future of t"):
         at(text, emdsl.read(SLEEP[["t", "y"]], time="none"), m=[1, 6], **HIDDEN).predict(SLEEP, ahead=1)
+
+
+def test_a_row_of_shares_is_predicted_from_its_covariates_alone():
+    text = "param b[3] : real\ndata x\nobserved y[3] ~ Dirichlet(exp(b * x))"
+    shares = np.array([[0.2, 0.3, 0.5], [0.1, 0.3, 0.6], [0.3, 0.3, 0.4]])
+    fit = at(text, {"x": [1, 2, 3], "y": shares}, b=np.log([1, 2, 3]))
+    means = [
+        line[0]
+        for name, line in fit.predict({"x": [2], "y": np.nan * shares[:1]}, fitted=True).items()
+        if name.endswith("_mean")
+    ]
+    assert means == pytest.approx([1 / 14, 4 / 14, 9 / 14])
+    with pytest.raises(emdsl.Error, match="needs all the shares of y, or none"):
+        fit.predict({"x": [2], "y": np.array([[0.2, np.nan, 0.5]])})
+
+
+def test_counts_with_no_total_are_a_gap_and_get_no_values():
+    text = """param p[2, 2] : simplex\nlatent z ~ Markov([1, 0], [[0, 1], [1, 0]])
+observed y[2] ~ Multinomial(p[z]) from a, b"""
+    table = {"a": [9, np.nan, 7, 2], "b": [1, np.nan, 3, 8]}
+    fit = parsed(text).fit(table)
+    assert fit.params["p"] == pytest.approx(np.array([[0.8, 0.2], [0.2, 0.8]]))
+    with pytest.warns(UserWarning, match="has no total"):
+        assert fit.predict(table, ahead=1)["a_mean"] == pytest.approx([8, np.nan, 8, 2, np.nan], nan_ok=True)
+    with pytest.warns(UserWarning, match="could not be drawn"):
+        assert fit.impute(table, 1)["a"] == pytest.approx(table["a"], nan_ok=True)

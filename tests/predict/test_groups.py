@@ -178,3 +178,20 @@ def test_beta_and_dirichlet_posteriors_are_recalled():
     recalled = at(text, {"g": [1, 1, 1, 2], "y": [1, 1, 2, 3]}, a=[1, 2, 3]).predict({"g": [1]}, fitted=True)
     assert [recalled[f"y_mean_{level}"][0] for level in (1, 2, 3)] == pytest.approx([1 / 3] * 3)
     assert recalled["p_1_sd"] == pytest.approx(stats.beta(3, 6).std())
+
+
+def test_a_class_of_a_group_is_recalled_whether_or_not_it_had_its_label():
+    text = "param s : positive\nobserved z per g ~ Categorical([0.5, 0.5])\nobserved y ~ Normal([0, 2][z], sd=s)"
+    fit = at(text, {"g": [1, 2, 3, 3], "z": ["ill", "well", None, None], "y": [2.0, 2, 1.5, 1]}, s=1)
+    fit = pickle.loads(pickle.dumps(fit))
+    assert fit.predict({"g": [1, 3]}, fitted=True)["y_mean"] == pytest.approx([0, 2 * stats.logistic.cdf(1)])
+    assert fit.predict({"g": [3], "z": ["ill"]}, fitted=True)["y_mean"] == pytest.approx(0)
+
+
+def test_a_covariate_with_a_law_is_no_outcome_of_the_group():
+    text = """param b : real\nobserved x per g ~ Normal(0, sd=1)\nlatent u per g ~ Normal(0, sd=1)
+observed y ~ Normal(b * x + u, sd=1)"""
+    fit = at(text, {"g": [1, 1, 2, 2], "x": [1.0, 1, 2, 2], "y": [5.0, 5, 0, 1]}, b=2)
+    assert fit.predict({"g": [1], "x": [1]}, fitted=True)["y_mean"] == pytest.approx(2 + 6 / 3)
+    with pytest.warns(UserWarning, match="1 fitted group of g with no x taken as new"):
+        assert fit.predict({"g": [1]}, fitted=True)["y_mean"] == pytest.approx(0)

@@ -102,3 +102,34 @@ def test_every_continuous_latent_has_its_deviation(lines, posterior):
     assert at(f"param a : positive\nlatent {lines}", data, a=3).predict(data)["h_sd"][0] == pytest.approx(
         posterior.std()
     )
+
+
+RNG = np.random.default_rng(0)
+X, GROUPS = RNG.normal(size=60), np.repeat(np.arange(10), 6)
+
+
+def test_a_new_group_beside_flat_coefficients_gets_the_error_of_least_squares():
+    text = """param s : positive\ndata x\nlatent b[p in 2] once ~ Normal(0, sd=inf)\nlatent u per g ~ Normal(0, sd=2)
+observed y ~ Normal(b[1] + b[2] * x + u, var=s)"""
+    fit = parsed(text).fit({"g": GROUPS, "x": X, "y": X + 2 * np.sin(GROUPS) + np.cos(np.arange(60))}, se=True)
+    design, covariance = np.c_[np.ones(60), X], 4 * (GROUPS[:, None] == GROUPS) + fit.params["s"] * np.eye(60)
+    variance = [1, 3] @ np.linalg.solve(design.T @ np.linalg.solve(covariance, design), [1, 3])
+    assert fit.predict({"g": [99], "x": [3]}, fitted=True)["y_mean_se"] == pytest.approx(variance**0.5, 1e-3)
+
+
+@pytest.mark.parametrize("law", ["Normal(m[z] + w * x, sd=1)", "Poisson(exp(m[z] + w * x))"])
+def test_a_rows_own_class_adds_nothing_to_the_error_of_its_mean(law):
+    text = f"param m[2] : real\ndata x\nlatent z ~ Categorical([0.5, 0.5])\n{{}}\nobserved y ~ {law}"
+    table = dict(parsed(text.format("const w = 0.4")).sample({"m": [0, 3]}, data={"x": np.tile(X, 5)}))
+    fits = (parsed(text.format(w)).fit(table, se=True) for w in ("param w : real", "latent w once ~ Normal(0, sd=9)"))
+    as_parameter, as_latent = (uncorrected(fit).predict({"x": [2]}, fitted=True)["y_mean_se"] for fit in fits)
+    assert as_latent == pytest.approx(as_parameter, 0.02)
+
+
+@pytest.mark.parametrize("law", ["Normal([0, 1][z], var=v)", "Cases(z, Normal(0, var=v), Normal(1, var=v))"])
+def test_the_class_of_a_group_adds_its_posterior_variance(law):
+    table = {"g": GROUPS, "y": 0.5 + X - X.reshape(10, 6).mean(1)[GROUPS]}  # each group lies halfway
+    fit = parsed(f"param v : positive\nlatent z per g ~ Categorical([0.5, 0.5])\nobserved y ~ {law}").fit(
+        table, se=True
+    )
+    assert fit.predict(table, fitted=True)["y_mean_se"] == pytest.approx(0.5)

@@ -269,3 +269,35 @@ def test_a_censored_time_has_the_residual_of_its_expected_value():
     fit = parsed("param r : positive\ndata seen\nobserved y ~ Censored(Exponential(rate=r), event=seen)").fit(table)
     dots = fit.diagnose(table)._panels[0].charts[0].layers[-1]
     assert dots.y == approx(table["y"] - table["seen"] * 21, abs=1e-3)
+
+
+def test_an_outcome_of_a_group_is_pictured_once_for_each_group():
+    table = {"id": np.r_[[0] * 30, 1:10], "x": np.r_[[1] * 30, [0] * 9], "y": np.sin(np.arange(39))}
+    text = """param m : real\ndata x\nobserved y ~ Normal(m, sd=1)
+observed o per id ~ Categorical([0.99 - 0.98 * x, 0.01 + 0.98 * x])"""
+    (chart,) = panels(parsed(text).fit(table | {"o": table["x"] + 1}))[1].charts
+    assert lines(chart)["the fit, simulated"].y[[0, 3]] == approx([0.892, 0.108], abs=0.01)
+
+
+def test_the_iterations_end_at_the_estimates_though_a_level_is_set_to_zero():
+    text = """param a : real\nparam d[W] : real\ndata wool in W\nlatent z ~ Bernoulli(0.5)
+observed y ~ Normal(a + d[wool] + 3 * z, sd=1)"""
+    fit = parsed(text).fit(parsed(text).sample({"a": 5, "d": [0, 1, 2]}, data=AGES))
+    assert fit._record.iterates[-1]["d"] == approx(fit.params["d"], abs=1e-3) and fit.params["d"][0] == 0
+
+
+def test_strengths_are_those_of_the_whole_table_though_a_sample_is_pictured(monkeypatch):
+    monkeypatch.setattr("emdsl.api.fit.PLOTTED_ROWS", 50)
+    text = """param s : positive\ndata wool in W\nlatent u[w in W] once ~ Normal(0, sd=1)
+observed y ~ Normal(u[wool], var=s)"""
+    table = {"wool": AGES["wool"], "y": AGES["age"]}
+    fit = parsed(text).fit(table)
+    means = [table["y"][rows].sum() / (rows.sum() + fit.params["s"]) for rows in table["wool"] == [["A"], ["B"], ["C"]]]
+    assert panels(fit)[1].charts[0].layers[-1].y == approx(sorted(means))
+
+
+def test_a_time_that_may_never_come_has_no_residuals():
+    text = """param r : positive\ndata seen\nlatent z ~ Categorical([0.3, 0.7])
+observed y ~ Censored(Cases(z, Point(inf), Exponential(rate=r)), event=seen)"""
+    table = {"y": np.arange(1.0, 21), "seen": np.arange(20) < 12}
+    assert "residuals" not in parsed(text).fit(table).diagnose(table).to_dict()

@@ -332,9 +332,12 @@ class Encoder:
         for name, why in needed.items():
             if name in gaps:
                 self._refuse(batch, name, gaps[name] & ~void, f". {why}")
-        for name in (v.name for v in self.model.observed if v.has_total and v.name in gaps):
+        for name, has_total in ((v.name, v.has_total) for v in self.model.observed if v.is_composition):
+            if name not in gaps:
+                continue
             is_skipped = gaps[name].all(0)
             cause = f". The total of {name} is taken as given, so each of its counts is needed. Write 0 for none."
+            cause = cause if has_total else f". A row needs all the shares of {name}, or none."
             self._refuse(batch, name, gaps[name] & ~is_skipped & ~void, cause)
         for name in self._roles(WEIGHT, SAMPLING):
             self._refuse(batch, name, read[name][None] < 0, " is negative, so it is no weight")

@@ -32,8 +32,8 @@ from emdsl.language.model.ir import Model
 from emdsl.language.model.sampling import as_given, begun_at, draw, flat_values, known_values
 from emdsl.numerics.chains import MANY_STATES
 from emdsl.rows.backend import Backend, Params
-from emdsl.rows.blocks import Block
-from emdsl.rows.handling import with_cells
+from emdsl.rows.blocks import Block, blocks_of
+from emdsl.rows.handling import end_to_end, with_cells
 from emdsl.rows.independence import Rng
 
 SEARCH_PASSES = 3  # that one pass comes to, if it must find where nodes belong or where a mode lies
@@ -121,7 +121,8 @@ class _Linker:
     def simulate(self, params: Params, rows: Block, rng: Rng) -> Block:
         model, module, sizes, begun = self.model, runnable(self.compiled.source), {**self.sizes, **self.masks}, None
         if model.flat:
-            means = module.latents(rows, module.e_step(params, sizes)(rows, False), sizes)
+            block, tables = module.e_step(params, sizes), blocks_of(rows, 1 if model.is_one_unit else len(rows))
+            means = end_to_end([module.latents(table, block(table, False), sizes) for table in tables])
             begun = begun_at(model, rows, flat_values(model, rows, means))
         drawn = draw(model, known_values(model, params, self.sizes), as_given(model, rows), rng, rows, begun)
         gapped = {v.name: np.where(np.isnan(rows[v.name]), np.nan, drawn[v.name]) for v in model.observed}

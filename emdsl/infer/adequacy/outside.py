@@ -27,13 +27,15 @@ class Outside:
     values: list[str]  # its labels, or "mean"
     table: np.ndarray  # [value, place in the table]
 
+    def changes_within(self, rows: Block, units: np.ndarray) -> bool:
+        table = self.table[:, rows.place]
+        return bool((np.fmin.reduceat(table, units, 1) < np.fmax.reduceat(table, units, 1)).any())
+
     def of_units(self, rows: Block, units: np.ndarray) -> np.ndarray:
         """Returns the table by unit. A group has the one value that its rows give."""
-        table = self.table[:, rows.place]
-        if len(units) < len(rows):
-            table, highest = np.fmin.reduceat(table, units, 1), np.fmax.reduceat(table, units, 1)
-            if (table < highest).any():
-                raise DataError(f"the column {quote(self.name)} changes within a group, but the class is the group's")
+        if self.changes_within(rows, units):
+            raise DataError(f"the column {quote(self.name)} changes within a group, but the class is the group's")
+        table = np.fmin.reduceat(self.table[:, rows.place], units, 1)
         if not (~np.isnan(table[0])).any():
             raise DataError(f"the column {quote(self.name)} is empty in the rows that the fit uses")
         return table

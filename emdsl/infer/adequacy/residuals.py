@@ -130,6 +130,8 @@ def _residuals(fitted: FittedModel, rows: Block) -> Iterator[Residuals]:
             names = [variable.name]  # competing risks share their column
         for name, cells, true, means in zip(names, *(np.where(is_counted, t, np.nan).reshape(shape) for t in tables)):
             is_count = variable.law.support.whole or bool((cells[1:] == 0).any())
+            if np.isinf(means).any():  # as where some rows never have their event
+                continue
             if np.isfinite(residuals := true - means).any(1).all() and np.nanstd(residuals, 1).min() > 0:
                 yield Residuals(name=name, cells=cells, true=true, means=means, is_count=is_count, follows=follows)
 

@@ -151,10 +151,10 @@ def _crossed(rows: list[Row], best: Row, const: str) -> list[Table]:
 
 
 def summary(record: Record, rows: list[Row], best: Row, said: Sequence[str] = ()) -> Document:
-    const, names = crossed_const(rows), record.model
+    const, count = crossed_const(rows), len({row["consts"].get("model") for row in rows})
+    names = plural(count, "model") if const or count > 1 else record.model
     parts: list[Table | list[str]] = []
     if const:
-        names = plural(len(by_model(rows)), "model")
         parts = [["BIC; lower is better. (mclust's BIC is its negative.)"], *_crossed(rows, best, const), ["The best:"]]
     is_tested = any("lrt_p" in row for row in rows)
     legend = ["LRT p tests each line against the one above it, by a parametric bootstrap."] if is_tested else []

@@ -13,7 +13,19 @@ from emdsl.algebra.identities import bounds
 from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.symbols import ROW, TABLE, Array, Index, Ref, lag_of
 from emdsl.errors import Span
-from emdsl.language.laws import Categorical, Evolving, Flat, Formal, Law, Markov, Multinomial, Ordinal, Point, Tensor
+from emdsl.language.laws import (
+    Categorical,
+    Dirichlet,
+    Evolving,
+    Flat,
+    Formal,
+    Law,
+    Markov,
+    Multinomial,
+    Ordinal,
+    Point,
+    Tensor,
+)
 from emdsl.language.laws.law import Rng
 from emdsl.language.model.censoring import Censoring
 from emdsl.language.model.groupings import Grouping
@@ -101,6 +113,11 @@ class Variable:
     def has_total(self) -> bool:
         """Whether its columns share out a total that is taken as given."""
         return self.has_branch(Multinomial)
+
+    @property
+    def is_composition(self) -> bool:
+        """Whether its columns add up to something fixed, so that a row has all of them or none."""
+        return self.has_total or self.has_branch(Dirichlet)
 
     @property
     def is_ordinal(self) -> bool:

@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from emdsl.algebra.symbols import ROW
 from emdsl.errors import UsageError
 from emdsl.language.model.variables import Variable
-from emdsl.present.charts import COLOURS, GREY, Axis, Chart, Layer, Panel, end_to_end, short
+from emdsl.present.charts import Panel
 from emdsl.present.estimates import Truth
 from emdsl.present.pictures import columns, distributions, series, survival, trends
+from emdsl.present.pictures.effects import effects
 from emdsl.present.pictures.view import View
 from emdsl.present.scene import Scene
 
 MAX_VARIABLES = 6  # that are pictured
 MAX_SCATTERED = 4  # columns, past which scatter plots alone no longer show how the classes differ
-MAX_GROUPS, MAX_NAMED = 200, 30  # whose effects are shown, and shown with their labels
 
 Picture = Callable[[View, Variable], Panel]
 
@@ -50,8 +51,8 @@ def _of_latents(view: View) -> Iterator[Panel]:
     for state in scene.model.evolving[:MAX_VARIABLES]:
         yield series.states(scene, state)
     for latent in scene.model.latents:
-        if latent.group and not (latent.is_chain or latent.states):
-            yield _effects(scene, latent)
+        if latent.unit != ROW and not latent.states and (latent.group or latent.axes):
+            yield effects(scene, latent)
 
 
 def pictures_of(view: View, variable: Variable) -> Iterator[Picture]:
@@ -68,7 +69,7 @@ def pictures_of(view: View, variable: Variable) -> Iterator[Picture]:
         yield from _of_censored(view, variable) if variable.censoring else _of_exact(view, variable)
         if len(view.columns(variable)) > 1 and variable.law and not variable.law.support.whole:
             yield columns.scatter
-    if scene.model.is_series and len(view.columns(variable)) == 1:
+    if scene.model.is_series and (len(view.columns(variable)) == 1 or variable.lagged and not view.is_frame):
         yield series.in_order
 
 
@@ -93,25 +94,3 @@ def _of_exact(view: View, variable: Variable) -> Iterator[Picture]:
 def _is_growth(scene: Scene, variable: Variable) -> bool:
     """Whether the class reaches the columns only through other latents, as it does the waves of a growth curve."""
     return scene.latent in scene.causes(variable) and variable not in scene.model.children(scene.latent)
-
-
-def _effects(scene: Scene, latent: Variable) -> Panel:
-    row_deviations = scene.with_deviations.deviations(latent)
-    assert latent.group and row_deviations is not None
-    starts, labels, charts = scene.rows.per(latent.group).starts, scene.group_names(latent.group), []
-    moments = scene.marginals.means(latent)[:, starts], row_deviations[:, starts]
-    for name, means, deviations in zip(scene.entry_names(latent)[:MAX_VARIABLES], *moments):
-        order = np.argsort(means)[:: math.ceil(len(means) / MAX_GROUPS)]
-        ends = np.clip(
-            means[order, None] + deviations[order, None] * [-1.96, 1.96], latent.array.low, latent.array.high
-        )
-        layers = [
-            Layer("line", *end_to_end([[x, x], y] for x, y in enumerate(ends, 1)), colour=GREY, style="thin"),
-            Layer("rule", y=[means.mean()], colour=GREY, style="thin dashed"),
-            Layer("dots", np.arange(len(order)) + 1, means[order], size=np.full(len(order), 1.4), colour=COLOURS[0]),
-        ]
-        ticks = [(rank, labels[group]) for rank, group in enumerate(order, 1)] if 0 < len(labels) <= MAX_NAMED else []
-        x = Axis(f"{latent.group}, by rank" + " among some" * (len(order) < len(means)), ticks=ticks, scale="whole")
-        charts.append(Chart(x, Axis(short(name)), layers, notes=["The dashed line is the average over the groups."]))
-    title = f"The posterior mean of {latent.name} for each {latent.group}, ± 1.96 standard deviations"
-    return Panel(title, charts, height=3, across=2)

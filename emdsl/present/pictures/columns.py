@@ -1,5 +1,6 @@
 """Pictures of an outcome with several columns."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -27,7 +28,7 @@ def _by_separation(scene: Scene, variable: Variable) -> list[int]:
 
 def _outline(variable: Variable, pair: list[int], scene: Scene, k: int) -> Curve:
     """Returns the ellipse that holds 95% of a class in two columns. A class of hardly any rows has none."""
-    drawn = core = scene.drawn[variable.name][pair][:, scene.in_class(k)]
+    drawn = core = scene.drawn[variable.name][pair][:, scene.counted(variable, k)]
     if drawn.shape[1] <= FEWEST_OUTLINED:
         return np.empty((2, 0))
     try:
@@ -111,7 +112,7 @@ def item_curves(view: View, variable: Variable) -> Panel:
     x, y = Axis(short(trait.name)), PROBABILITY if variable.array.high == 1 else Axis("expected answer")
 
     def chart(k: int) -> Chart:
-        rows = scene.members(k, len(grid))
+        rows = scene.members(variable, k, len(grid))
         means = scene.mean_given(variable, [rows | {trait.name: np.full_like(rows[trait.name], at)} for at in grid])
         if means.ndim == 3:
             means = np.einsum("dcp,c->dp", means, np.arange(means.shape[1]) + 1)
@@ -124,5 +125,6 @@ def item_curves(view: View, variable: Variable) -> Panel:
 def images(view: View, variable: Variable, shape: tuple[int, int]) -> Panel:
     means = np.array([view.scene.expected(variable, k).reshape(shape) for k in view.scene.classes])
     shades = (means - means.min()) / (np.ptp(means) or 1)
-    charts = [Chart(Axis(), Axis(), [Layer("image", y=image)], title=name) for image, name in zip(shades, view.names)]
+    blank = Chart(Axis(), Axis(), [], notes=[f"White is {means.min():.3g}, and black is {means.max():.3g}."])
+    charts = [replace(blank, layers=[Layer("image", y=image)], title=name) for image, name in zip(shades, view.names)]
     return Panel(f"The mean of {variable.name}{view.in_each_class}", charts, height=2, across=5)

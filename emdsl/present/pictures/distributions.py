@@ -34,9 +34,9 @@ def _densities(scene: Scene, variable: Variable, edges: np.ndarray, points: int)
     """Returns each class's share of the density, between the edges."""
     assert variable.law
     if len(scene.model.read) > 1 or scene.rows.first is not None:  # other columns or rows have to be averaged over
-        drawn = np.ravel(scene.drawn[variable.name])
-        counts = [np.histogram(drawn[scene.in_class(k)], edges)[0] for k in scene.classes]
-        return [np.array([(edges[1:] + edges[:-1]) / 2, count / len(drawn) / np.diff(edges)]) for count in counts]
+        drawn, total = np.ravel(scene.drawn[variable.name]), scene.counted(variable).sum()
+        counts = [np.histogram(drawn[scene.counted(variable, k)], edges)[0] for k in scene.classes]
+        return [np.array([(edges[1:] + edges[:-1]) / 2, count / total / np.diff(edges)]) for count in counts]
     grid = np.linspace(edges[0], edges[-1], points)
     if variable.law.support.whole:
         grid = np.unique(np.linspace(edges[0] + 0.5, edges[-1] - 0.5, max(points, MAX_VALUES + 1)).round())
@@ -116,7 +116,8 @@ def answer_shares(view: View, variable: Variable) -> Panel:
             chances = scene.chances(variable)[codes, items] * weight / answered[items, None]
             shares = np.where(np.isnan(chances + table[items]), members, chances).sum(1)
         else:
-            shares = (np.atleast_2d(scene.drawn[variable.name])[items] == codes[:, None] + 1).mean(1)
+            drawn = np.atleast_2d(scene.drawn[variable.name])[:, scene.counted(variable)]
+            shares = (drawn[items] == codes[:, None] + 1).mean(1)
         return [np.array([[at - 0.45, at + 0.45], [share, share]]) for at, share in zip(x, shares)]
 
     layers = [*view.class_keys(), *view.stacked(x, np.full(len(x), 0.8), members, "solid")]

@@ -48,7 +48,7 @@ def _with_fit(view: View, variable: Variable, column: int, y: np.ndarray) -> lis
         layers.append(Layer("line", *_broken(scene, steps, mean), colour=BLUE, label="mean, given the past"))
     else:
         layers.append(Layer("line", *_broken(scene, steps, y), colour=GREY, style="faint"))
-    if len(ahead) and mean is not None and low is not None and high is not None:
+    if mean is not None and low is not None and high is not None and np.isfinite(mean[ahead]).any():
         layers.append(Layer("line", times[ahead], mean[ahead], label="forecast"))
         layers.append(Layer("band", times[ahead], high[ahead], base=low[ahead], label="its 95% interval"))
     return layers

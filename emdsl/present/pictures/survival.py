@@ -1,5 +1,7 @@
 """Pictures of censored values: what they say with no model, and the fit's curves beside that."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from emdsl.language.model.recording import kaplan_meier
@@ -95,7 +97,8 @@ def _curves(view: View, variable: Variable, column: int) -> Chart:
 
     def fitted(scene: Scene) -> list[Curve]:
         values = Covariates(scene.model, scene.record, scene.drawn).values if strata else {}
-        draws = [values[covariate] == value for covariate, value in strata] or [scene.in_class(None)]
+        counted = scene.counted(variable)
+        draws = [counted & (values[covariate] == value) for covariate, value in strata] or [counted]
         return [data.fitted(scene, marked) for marked in draws]
 
     layers = []
@@ -109,7 +112,8 @@ def _curves(view: View, variable: Variable, column: int) -> Chart:
         layers.append(Layer("line", *data.empirical(data.is_seen), colour=GREY, label=estimator))
         layers.append(Layer("line", *fitted(scene)[0], colour=INK, label="the fit"))
         if scene.latent:
-            layers += view.class_lines((data.fitted(scene, scene.in_class(k)) for k in scene.classes), "thin dashed")
+            by_class = (data.fitted(scene, scene.counted(variable, k)) for k in scene.classes)
+            layers += view.class_lines(by_class, "thin dashed")
     notes = ["The chance of exceeding each value."] * view.is_frame + ["The pale steps assume no model."]
     up = Axis("probability" if len(scene.model.censored) == 1 else f"probability, for {variable.name}", (0, 1.02))
     return Chart(Axis(name), up, layers + view.true_line(fitted), subject=name, notes=notes)
@@ -142,4 +146,7 @@ def binned(view: View, variable: Variable) -> Panel:
     shift = 0.5 * variable.law.support.whole
     bars = view.stacked((left + right) / 2 + shift, right - left, members)
     chart = bars_and_density(view, variable, bars, (left[0] + shift, right[-1] + shift), DENSITY_BINS)
+    if np.isinf(high - low).any():
+        note = "An open bin is drawn as wide as the widest of the others, so its bar is too tall."
+        chart = replace(chart, notes=[*chart.notes, note])
     return Panel(f"The bins and the fitted distribution of {variable.name}", [chart])
