@@ -94,7 +94,7 @@ def residual_sections(fitted: FittedModel, rows: Block) -> Iterator[Section]:
 def _some(fitted: FittedModel, rows: Block) -> Block:
     """Returns as many rows as can be afforded, each with a weight of one."""
     model = fitted.model
-    laws = (law for variable in model.observed for law in variable.branches)
+    laws = (law.untruncated for variable in model.observed for law in variable.branches)
     is_users = any(isinstance(law, Density) and not law.distribution.built_in for law in laws)
     # The mean of a user's law, over a continuous latent, is an integral for each row of each table.
     is_costly = is_users and any(not latent.states for latent in model.latents)

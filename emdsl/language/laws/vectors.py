@@ -17,11 +17,6 @@ from emdsl.language.laws.law import POSITIVE, Formal, Law, Places, Reader, Rng, 
 TOTAL = Array("#total", "data")  # of each row's counts, which a draw takes as given
 
 
-def _share(weights: Tensor, *column: Index) -> Expr:
-    j = index_over(weights.shape[0], weights.body, *column)
-    return weights.at(*column) / total(weights.at(j), j)
-
-
 class Multinomial(Law):
     signatures = [(Formal("p"),)]
 
@@ -43,7 +38,7 @@ class Multinomial(Law):
         return lambda places: rng.multinomial(totals(places).astype(int), probabilities(places).T).T
 
     def mean_formula(self, *column: Index) -> Expr:
-        return _share(self["p"], *column)
+        return self["p"].at(*column)
 
 
 class Box(Law):
@@ -150,7 +145,8 @@ class Dirichlet(Law):
         return draw
 
     def mean_formula(self, *column: Index) -> Expr:
-        return _share(self["alpha"], *column)
+        j = index_over(self["alpha"].shape[0], self["alpha"].body, *column)
+        return self["alpha"].at(*column) / total(self["alpha"].at(j), j)
 
 
 class InverseWishart(Law):
