@@ -15,13 +15,14 @@ from emdsl.data.groups.grouping import is_observed
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.updates import System
 from emdsl.errors import FitError, UsageError, listing, plural
+from emdsl.fit.engine.boundary import is_near_edge
 from emdsl.fit.engine.collapse import check_bounded
 from emdsl.fit.engine.coordinates import Coordinates
 from emdsl.fit.engine.problem import Collapse, Point, Problem
-from emdsl.fit.engine.program import Program
 from emdsl.fit.linking import link
 from emdsl.fit.search.textbook import distant_start
 from emdsl.language.model.ir import Model
+from emdsl.predict.impossible import SUSPECT
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block
 from emdsl.rows.handling import marked, take
@@ -41,8 +42,6 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
         raise UsageError("a worked example takes the first rows of one table, so the data cannot be in partitions")
     problem = Problem(link(compiled, encoder.sizes, encoder.levels, init), bound.data)
     start = distant_start(problem, seed)
-    if not problem.at(start).is_valid:
-        raise FitError("at these starting values the likelihood is zero, or has no value. Give others with --init.")
     choices = list(_choices(bound.head, compiled.model))
     varieties = [_variety(rows, problem.program.covariates, compiled.model) for rows, _ in choices]
     for (rows, are_first), variety in zip(choices, varieties):
@@ -55,10 +54,13 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
         if given and len(rows) - given <= problem.program.count and len(rows) < min(len(bound.head), ROWS[-1]):
             continue  # the first rows add no terms, and the others could be fitted exactly
         with suppress(Collapse), np.errstate(all="ignore"):
-            check_bounded(few, after := few.step(point := few.at(start)))
+            point = starting_point(few, start)
+            after = few.step(point)
+            check_bounded(few, after)
             if _runs_away(few, point, after.params):
                 continue
-            after = (maximum := _maximum(few, point, compiled.derivation)) or after
+            maximum = _maximum(few, point, compiled.derivation)
+            after = maximum or after
             return Example(
                 title=PurePath(encoder.title).name,  # a handout should not show the lecturer's folders
                 notes=list(_notes(bound)),
@@ -67,7 +69,7 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
                 has_all=len(rows) == bound.tally.rows and not bound.tally.empty,
                 columns=bound.columns,
                 labels=encoder.levels,
-                sizes=partial(_sizes_at, problem.program, rows),
+                sizes=partial(problem.program.model.with_nodes, rows=rows),
                 start=start,
                 updated=after.params,
                 newton="repeated" if maximum else "plain" if _is_plain(few, point, after.params) else "safeguarded",
@@ -77,6 +79,23 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
         f"{len(rows)} rows of {encoder.title} are too few, or too alike, for one iteration of this model. "
         "Use fewer columns or classes, or give other starting values with --init."
     )
+
+
+def starting_point(problem: Problem, start: Params) -> Point:
+    """Returns the point at a start, and refuses one at which some row is impossible."""
+    point = problem.at(start)
+    if not point.is_valid or _rules_out_rows(problem, point.params):
+        raise FitError("at these starting values the likelihood is zero, or has no value. Give others with --init.")
+    return point
+
+
+def _rules_out_rows(problem: Problem, params: Params) -> bool:
+    """Whether some row is impossible. A module has a finite stand-in for log 0, which would falsify every number."""
+    if not is_near_edge(problem.program, params, 1e-12):
+        return False
+    rows = problem.sample(problem.data.count).rows
+    is_suspect = problem.latents(params, rows).logliks.min() < -SUSPECT
+    return bool(is_suspect and not (problem.program.model.precise_logliks(params, rows) > -np.inf).all())
 
 
 def _maximum(few: Problem, start: Point, derivation: Derivation) -> Point | None:
@@ -135,22 +154,20 @@ def _choices(head: Block, model: Model) -> Iterator[tuple[Block, bool]]:
     rng = np.random.default_rng(0)
     for count in (min(count, len(head)) for count in ROWS):
         yield take(head, np.arange(count)), True
-        for _ in range(DRAWS * (not model.ties_rows and ROWS[0] < count < len(head))):
-            yield take(head, np.sort(rng.choice(len(head), count, replace=False))), False
+        if not model.ties_rows and ROWS[0] < count < len(head):
+            for _ in range(DRAWS):
+                yield take(head, np.sort(rng.choice(len(head), count, replace=False))), False
 
 
 def _first_groups(head: Block, model: Model) -> Iterator[Block]:
     ranks = []  # of each row's group, among those of the group that holds it
     for grouping in model.groupings:
-        level, outer = head.per(grouping.name), [head.per(name) for name in grouping.plate.holders[-1:]]
-        ranks.append(
-            level.group - (level.group[outer[0].starts[outer[0].group]] if outer and not model.is_joint else 0)
-        )
-    for groups, rows in GROUPS if len(ranks) == 1 else FEWER_GROUPS:
-        kept = (np.array(ranks) < groups).all(0)
-        kept &= np.cumsum(kept) <= groups * rows if model.is_joint else head.steps(model.series) <= rows
+        groups = head.per(grouping.name).group
+        if grouping.plate.holders and not model.is_joint:
+            holder = head.per(grouping.plate.holders[-1])
+            groups = groups - groups[holder.starts[holder.group]]
+        ranks.append(groups)
+    for count, rows in GROUPS if len(ranks) == 1 else FEWER_GROUPS:
+        kept = (np.array(ranks) < count).all(0)
+        kept &= np.cumsum(kept) <= count * rows if model.is_joint else head.steps(model.series) <= rows
         yield marked(head, kept)
-
-
-def _sizes_at(program: Program, rows: Block, params: Mapping[str, np.ndarray]) -> Mapping:
-    return program.model.with_nodes(dict(params), rows)

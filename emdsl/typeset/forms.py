@@ -37,6 +37,10 @@ from emdsl.typeset.formulas.phrases import Expect, Phrase
 MAX_CASES = 12  # of one formula that get a line each
 
 
+def shared_factors(terms: Iterable[Expr]) -> set[Expr]:
+    return set.intersection(*(set(Mul.make_args(term)) for term in terms))
+
+
 def collected(expr: Expr, array: Array) -> Expr:
     """Brings like terms in the array together: T log(p) + (N - T) log(1 - p)."""
     if isinstance(expr, nodes.Over):
@@ -128,7 +132,7 @@ def over_rows_once(expr: Expr) -> Expr:
         by_place.setdefault(guard if is_place(guard) else S.One, []).append(rest if is_place(guard) else body)
     joined = []
     for place, parts in by_place.items():
-        shared = Mul(*set.intersection(*({f for f in Mul.make_args(part) if not f.is_number} for part in parts)))
+        shared = Mul(*(factor for factor in shared_factors(parts) if not factor.is_number))
         joined.append(rows(nodes.Masked(place, shared * Add(*(part / shared for part in parts)))))
     return Add(*joined, *(term for term in terms if term not in sums))
 
@@ -265,9 +269,8 @@ def with_deltas_outside(expr: Expr) -> Expr:
     def rule(node: Expr) -> Expr:
         if not isinstance(node, nodes.Masked | nodes.Rows | nodes.Over):
             return node
-        body = node.args[isinstance(node, nodes.Masked)]
-        terms = Add.make_args(body)
-        delta = Mul(*filter(is_kronecker, set.intersection(*(set(Mul.make_args(term)) for term in terms))))
+        terms = Add.make_args(node.args[1] if isinstance(node, nodes.Masked) else node.args[0])
+        delta = Mul(*filter(is_kronecker, shared_factors(terms)))
         if delta == 1:
             return node
         rest = Add(*(term / delta for term in terms))

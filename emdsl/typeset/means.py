@@ -42,8 +42,9 @@ class InnerMeans:
         self.gains: list[Definition] = []  # of single numbers, each before what it is made of
         self.levels = [step for step in e_step.steps if isinstance(step, Blocks) and _is_one_number(step)]
         self.is_all_levels = len(self.levels) == len(e_step.steps)
-        self.skews = [skew.array for skew in e_step.laplace.skew.solutions] if e_step.laplace else []
-        for mode, skew in zip(laplace.modes.values(), laplace.skew.solutions) if (laplace := e_step.laplace) else ():
+        skews = dict(zip(e_step.laplace.modes.values(), e_step.laplace.skew.solutions)) if e_step.laplace else {}
+        self.skews = [skew.array for skew in skews.values()]
+        for mode, skew in skews.items():
             look = replace(mode.array.look or Look(), accent="hat")
             self.by_rest[mode.array] = Names().define(f"#mean {mode.array.name}", look, mode + skew, mode.indices)
         self.copies = earlier_copies(*(operation for step in e_step.steps for operation in step.operations))
@@ -90,9 +91,8 @@ class InnerMeans:
         if not self.gains or len(places) != 1 or len({part.args[-1] for part in sums}) > 1 or rest.has(Rows, Groups):
             return expr
         inner, outer = places.pop()
-        each = Add(
-            *(by * (self._added(s.args[0], inner) if isinstance(s, Rows) else s.args[0]) for s, by in sums.items())
-        )
+        bodies = {part: self._added(part.args[0], inner) if isinstance(part, Rows) else part.args[0] for part in sums}
+        each = Add(*(factor * bodies[part] for part, factor in sums.items()))
         return min(expr, rest + over_groups(simplest(inlined(each, *self.gains)), inner, outer), key=letters)
 
     def _added(self, body: Expr, group: Index) -> Expr:

@@ -3,7 +3,6 @@
 Each sum is factorised in a few ways, as a rational function of the functions in it, and the shortest result is kept.
 """
 
-import itertools
 import math
 from collections import Counter
 
@@ -15,7 +14,7 @@ from emdsl.algebra.indices import arrays, rebuild, replaced, walk
 from emdsl.algebra.nodes import Groups, Masked, Over, Rows
 from emdsl.algebra.numbers import factors_of
 from emdsl.algebra.symbols import Ref, remembered
-from emdsl.typeset.forms import data_first, under_one_mask
+from emdsl.typeset.forms import data_first, shared_factors, under_one_mask
 from emdsl.typeset.formulas.arrangement import minus_signs, reading_order
 
 WORTH_IT = 0.9  # of a sum's letters, which another form must stay below
@@ -61,7 +60,7 @@ def _shortened(expr: Expr) -> Expr:
     if sum(term.has(Masked) for term in expr.args) > 1:  # nothing may leave its mask, outside which it has no value
         joined = under_one_mask(expr)
         return Add(*map(_shortened, Add.make_args(joined))) if letters(joined) < letters(expr) else expr
-    common = Mul(*(f for f in Mul.make_args(expr.args[0]) if all(f in Mul.make_args(term) for term in expr.args)))
+    common = Mul(*shared_factors(expr.args))
     return factorised(expr) if common.is_number else common * factorised(Add(*(term / common for term in expr.args)))
 
 
@@ -120,7 +119,8 @@ def _grouped(terms: list[Expr], symbols: list[sympy.Symbol], is_by_functions: bo
     groups: dict[Expr, Expr] = {}
     for term in terms:
         number, rest = term.as_coeff_Mul()
-        key, value = rest.as_independent(*symbols, as_Add=False)[:: -1 if is_by_functions else 1]
+        weight, functions = rest.as_independent(*symbols, as_Add=False)
+        key, value = (functions, weight) if is_by_functions else (weight, functions)
         groups[key] = groups.get(key, S.Zero) + number * value
     return groups
 
@@ -131,5 +131,5 @@ def upright(product: Expr) -> Expr:
     for base, power in (factor.as_base_exp() for factor in Mul.make_args(product)):
         first = min(Add.make_args(base), key=lambda term: (not arrays(term, "data"), term != -1, reading_order(term)))
         is_backwards = isinstance(base, Add) and first.as_coeff_Mul()[0] < 0
-        factors.append([S.NegativeOne**power, (-base) ** power] if is_backwards else [base**power])
-    return Mul(*itertools.chain(*factors))
+        factors += [S.NegativeOne**power, (-base) ** power] if is_backwards else [base**power]
+    return Mul(*factors)

@@ -29,7 +29,7 @@ class Sums:
         if not self.model.group:
             self.sizes |= dict.fromkeys(map(nodes.Rows, (LATER, nodes.Masked(LATER, S.One))), ROW.size - 1)
         self.inner = InnerMeans(derivation.e_step)
-        self.aliases = self.inner.copies * for_lesson  # for arrays that need no name of their own, or fewer indices
+        self.aliases = list(self.inner.copies) if for_lesson else []  # of arrays that need no name, or fewer indices
         self.sums: list[Definition] = []
         self.means: list[Definition] = []
         self.scatters: list[Definition] = []

@@ -100,15 +100,15 @@ def _in_lowest_terms(slope: Expr, target: Ref) -> Expr:
     """Cancels what the sums in a slope share, as 1 - φ² and φ - 1 do. That does not move its zero."""
     outsides, insides = zip(*(_split(term, target) for term in Add.make_args(slope)))
     products = [upright(outside.factor()) for outside in outsides]
-    shared = Mul(*set.intersection(*(set(Mul.make_args(product)) for product in products)))
+    shared = Mul(*forms.shared_factors(products))
     return Add(*(product / shared * inside for product, inside in zip(products, insides)))
 
 
 def _without_shared_factors(slope: Expr) -> Expr:
     """Drops the factors that all the terms share, which do not move the slope's zero."""
-    terms = [Mul.make_args(term) for term in Add.make_args(slope)]
-    shared = [f for f in terms[0] if all(f in term for term in terms) and not f.has(nodes.Rows, nodes.Binder, Add)]
-    return Add(*(Mul(*(factor for factor in term if factor not in shared)) for term in terms))
+    terms = Add.make_args(slope)
+    shared = [factor for factor in forms.shared_factors(terms) if not factor.has(nodes.Rows, nodes.Binder, Add)]
+    return Add(*(Mul(*(factor for factor in Mul.make_args(term) if factor not in shared)) for term in terms))
 
 
 class Updates:

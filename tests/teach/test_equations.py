@@ -102,6 +102,18 @@ def test_every_equation_holds_in_generated_models(text, gaps, seed):
     proofread(world_for(text, gaps=gaps, seed=seed))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "param a : real\nparam b : real\nobserved x ~ Normal(a, sd=1)\nobserved y ~ Normal(b * x, sd=2)",
+        "param m[2] : real\nparam b : real\nobserved x[2] ~ MvNormal(m, 1)\nobserved y[2] ~ MvNormal(b * x, 2)",
+    ],
+    ids=["numbers", "vectors"],
+)
+def test_every_equation_holds_where_an_outcome_reads_a_missing_normal(text):
+    proofread(world_for(text, gaps=True))
+
+
 def test_the_proofreader_finds_an_intercept_that_was_put_in_without_a_word(monkeypatch):
     monkeypatch.setattr(updates.Updates, "given", lambda self, update: ())
     with pytest.raises(AssertionError) as failure:

@@ -137,6 +137,18 @@ def test_two_numbers_in_a_product_do_not_run_together():
     assert re.search(r"3\s*\\cdot\s*\{?2", lesson.render("latex"))
 
 
+def test_a_parameter_called_varpi_is_not_printed_as_pi():
+    lesson = parsed("param ϖ : positive\nobserved y ~ Poisson(ϖ)").derive()
+    assert "<mi>ϖ</mi>" in lesson.render("html") and "π" not in lesson.render("html")
+    assert r"\uppi" not in lesson.render("latex")
+
+
+def test_a_long_line_of_the_model_is_broken_without_a_blank():
+    mean = "+".join(f"a[{power}]*x^{power}" for power in range(1, 13))
+    listing = str(parsed(f"param a[12] : real\ndata x\nobserved y ~ Normal({mean}, sd=1)").derive())
+    assert mean in re.sub(r"\n +", "", listing)
+
+
 def told(text, **options):
     return " ".join(str(parsed(text).derive(**options)).split())
 

@@ -68,6 +68,36 @@ def test_a_bundled_model_that_cannot_be_short_says_why(name):
         bundled(name).source(short=True)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "param m : interval(0, 2 * PI)\nobserved y ~ VonMises(m, concentration=2)",
+        "param m : interval(1, 1 + 2 * PI)\nobserved y ~ VonMises(m, concentration=2)",
+        "param m : interval(0, 0.01)\nobserved y ~ Normal(m, sd=1)",
+        "param b : real\ndata w\nlatent u per g ~ Normal(b * w, sd=1)\nobserved y ~ Normal(u, sd=1)",
+        "param b : positive\ndata x\nconst w = [0, 1, 2]\nobserved y ~ Categorical(softmax(b * x * w))",
+        "param m : positive\ndata g in G\nobserved y ~ Poisson(m * g / G)",
+    ],
+    ids=["angle", "shifted angle", "clipped", "covariate of a group", "softmax", "number of labels"],
+)
+def test_it_does_so_for_rarer_formulas(text):
+    compare(World(text, count=60, spread=0.4))
+
+
+@pytest.mark.parametrize(
+    "law, reason",
+    [
+        ("Laplace(m, scale=1)", "corners"),
+        ("Truncated(Gamma(2.5, rate=m), lower=0.3)", "in its tails"),
+        ("Cases(z + 1, Point(0), Gamma(2, rate=m))", "point mass"),
+    ],
+)
+def test_a_law_that_takes_care_has_no_short_form(law, reason):
+    latent = "latent z ~ Bernoulli(0.5)\n" if "Cases" in law else ""
+    with pytest.raises(emdsl.Error, match=f"has no short form, because .*{reason}"):
+        parsed(f"param m : positive\n{latent}observed y ~ {law}").source(short=True)
+
+
 def test_it_stops_where_the_full_module_does():
     data, start = {"heads": [5, 9, 8, 14, 17, 3, 16]}, {"theta": [0.5, 0.4]}
     short, full = (

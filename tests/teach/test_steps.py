@@ -528,3 +528,9 @@ def test_a_lesson_stretches_its_brackets_and_scrolls_on_a_phone(cli, tmp_path):
     page = (tmp_path / "lesson.html").read_text("utf-8").replace('"emdsl math", math;', '"emdsl math", serif;')
     seen = browsed(tmp_path, page, READING, 375)
     assert seen["lowest"] > 1.7 and seen["scrolled"] and all(seen["scrolled"]) and not seen["spills"]
+
+
+def test_a_lone_rotation_has_no_map_and_no_bound():
+    model = parsed("param R[2, 2] : orthogonal\nobserved x[2] ~ MvNormal(0, R @ diag([4, 1]) @ transpose(R))")
+    page = shown(model.steps(X.reshape(-1, 2), max_iter=2))
+    assert page["panels"]["map"] == page["panels"]["bound"] == [] and "there is no map" in page["notes"][0]

@@ -25,7 +25,6 @@ CALCULATOR = {
     "logistic": special.expit,
     "I0": special.i0,
     "π": math.pi,
-    "ϖ": math.pi,
 }
 
 
@@ -122,6 +121,24 @@ def test_large_counts_and_close_values_can_be_followed_as_printed(name, data):
     assert "undefined" not in str(lesson) and ("keep their logs" in " ".join(str(lesson).split())) == ("y" in data)
     for steps, result in (sides[1:] for line in lines if len(sides := re.split(" [=←] ", line)) == 3):
         assert calculated(steps) == pytest.approx(calculated(result), rel=2e-3), steps
+
+
+def test_a_start_that_rules_out_a_row_is_refused():
+    with pytest.raises(emdsl.Error, match="the likelihood is zero"):
+        bundled("coins").derive(data={"heads": [1, 5, 7]}, init={"theta": [0, 0]})
+
+
+def test_an_open_end_is_worked_as_a_limit():
+    model = emdsl.parse("param m : real\nobserved y ~ IntervalCensored(Normal(m, sd=1)) from low, high")
+    low, high = np.array([-np.inf, 1, 2, 0, 3]), np.array([1, 2, np.inf, 1, 4])
+    lesson = str(model.derive(data={"low": low, "high": high}, init={"m": 1}))
+    means = stats.truncnorm.mean(low - 1, high - 1, loc=1)
+    assert "α₁ = −∞" in lesson and f"= {means[0]:.4g} " in lesson and f"/5 = {means.mean():.4g} " in lesson
+
+
+def test_labels_are_listed_with_their_numbers():
+    lesson = str(emdsl.parse("param p[C] : simplex\nobserved y ~ Categorical(p)").derive(data={"y": list("abcab")}))
+    assert "in the order a, b, c" in lesson and "(p₁, p₂, p₃) ← (0.4, 0.4, 0.2)" in lesson
 
 
 def test_rows_that_are_passed_over_are_owned_up_to():

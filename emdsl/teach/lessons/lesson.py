@@ -5,18 +5,18 @@ from dataclasses import replace
 
 from emdsl.derive.derivation import Derivation
 from emdsl.teach.lessons.exercises import problem_sheet, without_questions
-from emdsl.teach.lessons.sections.algorithm import algorithm, box
+from emdsl.teach.lessons.sections.algorithm import box
 from emdsl.teach.lessons.sections.bound import bound, jensen
-from emdsl.teach.lessons.sections.e_step import e_step
+from emdsl.teach.lessons.sections.e_step import EStep
 from emdsl.teach.lessons.sections.expectation import expectation
 from emdsl.teach.lessons.sections.implications import implications
 from emdsl.teach.lessons.sections.likelihood import likelihood
-from emdsl.teach.lessons.sections.m_step import m_step
+from emdsl.teach.lessons.sections.m_step import MStep
 from emdsl.teach.lessons.sections.pitfalls import pitfalls
 from emdsl.teach.lessons.sections.setting import setting
-from emdsl.teach.lessons.sections.worked import Example, worked
+from emdsl.teach.lessons.sections.worked import Example, Worked
 from emdsl.teach.lessons.writer import Writer
-from emdsl.typeset.blocks import Block, Box, Display, Heading, Paragraph, say, together
+from emdsl.typeset.blocks import Block, Box, Display, Heading, Paragraph, ask, say, together
 from emdsl.typeset.formulas.symbols import Symbol, every
 
 WORKED, TO_THE_END = "One iteration with numbers", "From the start to the maximum, with numbers"
@@ -29,10 +29,10 @@ def core_sections(writer: Writer) -> Sections:
         "The model": list(setting(writer)),
         "The likelihood": list(likelihood(writer)),
         "Why EM works": list(bound(writer)),
-        "The E-step": list(e_step(writer)),
+        "The E-step": list(EStep(writer).blocks()),
         "What the M-step maximises" if writer.posteriors.steps else "The log posterior": list(expectation(writer)),
-        "The M-step" if writer.derivation.joint.hidden else writer.maximising: list(m_step(writer)),
-        "The algorithm": list(algorithm(writer)),
+        "The M-step" if writer.derivation.joint.hidden else writer.maximising: list(MStep(writer).blocks()),
+        "The algorithm": [ask("Put the algorithm together."), box(writer)],
     }
 
 
@@ -48,7 +48,7 @@ def lesson(
     writer = Writer(derivation)
     sections = core_sections(writer)
     title = Heading((writer.title,), 1)
-    numbers = list(worked(writer, example)) if example else []
+    numbers = list(Worked(writer, example).blocks()) if example else []
     sections[TO_THE_END if example and example.newton == "repeated" else WORKED] = numbers
     sections["What the model implies"] = [] if brief else list(implications(writer))
     sections["What can go wrong"] = [] if brief else list(pitfalls(writer))

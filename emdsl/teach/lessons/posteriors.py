@@ -78,7 +78,7 @@ class Solution:
     @property
     def results(self) -> tuple[Ref, ...]:
         if isinstance(self.operation, Kalman):  # the filter's variances have no limit in the first rows
-            shown = [*SMOOTHED, *["predicted", "filtered", "pull"] * ("pull" in self.operation.results)]
+            shown = (*SMOOTHED, "predicted", "filtered", "pull") if "pull" in self.operation.results else SMOOTHED
             return tuple(ref for name, ref in self.operation.results.items() if name in shown)
         copies = [copy.ref for copy in earlier_copies(self.operation)]
         return tuple(ref for ref in results_of(self.operation) if ref not in copies)
@@ -137,11 +137,9 @@ class Posteriors:
             return Definition(forms.exp_of(by_row(definition.ref)), Exponential(self.plain(definition.value)))
         return Definition(by_row(definition.ref), self.plain(definition.value))
 
-    def formula(self, expr: Expr, keep: type | tuple[type, ...] = ()) -> Expr:
-        """Returns the expression as the interpreter can evaluate it, but for the shapes in `keep`."""
-        expr = rewrite(
-            expr, lambda node: node.plain() if isinstance(node, Shape) and not isinstance(node, keep) else node
-        )
+    def formula(self, expr: Expr, keep: type[Shape] | None = None) -> Expr:
+        """Returns the expression as the interpreter can evaluate it, but for one kind of shape to `keep`."""
+        expr = rewrite(expr, lambda node: node.plain() if isinstance(node, Shape) and type(node) is not keep else node)
         for gaps in self.gaps.values():
             expr = rewrite(expr, gaps.masked)
         return expr
@@ -205,6 +203,7 @@ class Posteriors:
         before = rename(alpha, {k: j, ROW: ROW - 1})
         arriving = nodes.Over(Factors(before, move), j)
         onward = nodes.Over(rename(Factors(move, e, beta), {ROW: ROW + 1}), k)
+        scaled_onward = Ratio(onward, rename(scale, {ROW: ROW + 1}))
         return Messages(
             emission=Definition(e, Exponential(emission)),
             move=move,
@@ -212,9 +211,7 @@ class Posteriors:
             predicted=Definition(a, Either(FIRST, Exponential(start), arriving)),
             total=Definition(scale, nodes.Over(Factors(a, e), k)),
             forward=Definition(alpha, Ratio(Factors(a, e), scale)),
-            backward=Definition(
-                rename(beta, {k: j}), Either(LAST, S.One, Ratio(onward, rename(scale, {ROW: ROW + 1})))
-            ),
+            backward=Definition(rename(beta, {k: j}), Either(LAST, S.One, scaled_onward)),
             posterior=Definition(step.conditional, Factors(alpha, beta)),
             pair=Definition(step.pair, Either(LATER, Ratio(Factors(before, move, e, beta), scale), S.Zero)),
         )
@@ -232,20 +229,15 @@ def _without_shared_terms(log_joint: Expr, classes: tuple[Index, ...]) -> tuple[
 
 def _without_start(log_joint: Expr) -> tuple[Expr, Expr]:
     """Splits a log joint into the terms that only a first row has, and the others."""
-
-    def at(is_first: int) -> Expr:
-        return log_joint.xreplace({FIRST: S.One * is_first})
-
-    def difference(first: Expr, later: Expr) -> Expr:
-        change = first - later
-        picks = [term for term in Add.make_args(change) if isinstance(Mul.make_args(term)[-1], nodes.Pick)]
-        if not picks:
-            return change
-        position, *items = Mul.make_args(picks[0])[-1].args
-        values = range(1, len(items) + 1)
-        return nodes.Pick(position, *(rename(change, {position: value}) for value in values))
-
-    return (difference(at(1), at(0)), at(0)) if holds(log_joint, FIRST.array) else (S.Zero, log_joint)
+    if not holds(log_joint, FIRST.array):
+        return S.Zero, log_joint
+    later = log_joint.xreplace({FIRST: S.Zero})
+    start = log_joint.xreplace({FIRST: S.One}) - later
+    for term in Add.make_args(start):
+        if isinstance(pick := Mul.make_args(term)[-1], nodes.Pick):
+            place = pick.args[0]
+            return nodes.Pick(place, *(rename(start, {place: value}) for value in range(1, len(pick.args)))), later
+    return start, later
 
 
 def _forms_in(distances: Distances) -> list[Expr]:

@@ -149,8 +149,8 @@ class _Formulas:
         """Returns the innovation with its variance and the Kalman gain, and then the update that they give."""
         linalg, a, P, axes, names = self.linalg, self.a, self.P, self.step.axes, Names()
         units = [index for index in a.indices if index not in axes]
-        loadings = [names.define("#loading", Look("H"), seen.loading, (*axes[:1], *{ROW} & free(seen.loading)))]
-        H = loadings[0].ref if axes else seen.loading
+        loading = names.define("#loading", Look("H"), seen.loading, (*axes[:1], *{ROW} & free(seen.loading)))
+        H = loading.ref if axes else seen.loading
         v, spread = (names.define(f"#{letter} of a row", Look(letter), S.Zero, units).ref for letter in "vS")
         K, projected = _like(a, "K"), linalg.times(P, H)
         gain = [
@@ -159,7 +159,7 @@ class _Formulas:
             Definition(K, Masked(seen.is_seen, projected / spread)),
         ]
         left = Terms(P, -spread * K * linalg.transposed(K)) if axes else (1 - K * H) * P
-        return loadings * bool(axes) + gain, [Definition(self.f, Terms(a, K * v)), Definition(self.F, left)]
+        return [loading, *gain] if axes else gain, [Definition(self.f, Terms(a, K * v)), Definition(self.F, left)]
 
     def with_inverses(self) -> dict[str, list[Definition]]:
         """Returns the filter in precisions, and the smoother of Rauch, Tung and Striebel."""

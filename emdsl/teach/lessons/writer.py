@@ -80,8 +80,7 @@ class Writer:
             yield from self.numbered(short.ref.array, shorthand(short))
 
     def cite(self, *keys: Hashable) -> str:
-        *others, last = (f"({number})" for number in sorted({self.numbers[key] for key in keys}))
-        return f"{', '.join(others)} and {last}" if others else last
+        return in_words(f"({number})" for number in sorted({self.numbers[key] for key in keys}))
 
     def stated(self, definition: Definition, *further: Expr) -> list[Equation]:
         equation = replace(defining(self.model, definition, *further), relations=self.sign(definition))
@@ -112,7 +111,13 @@ class Writer:
         return (script,)
 
 
-def listed(items: Iterable[Math]) -> Math:
+def in_words(items: Iterable[str]) -> str:
     """Returns the items as "a, b and c"."""
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def listed(items: Iterable[Math]) -> Math:
+    """Returns the formulas as "a, b and c"."""
     parts = list(items)
     return join([join(parts[:-1], COMMA), *parts[-1:]], *word(" and "))

@@ -18,7 +18,7 @@ from emdsl.codegen.numpy.text import PRODUCT, Code, call, listed, number
 from emdsl.teach.short.arrays import Axes, Value, common_axes, contracted, entrywise, operated, rows_first
 from emdsl.teach.short.scope import NotShort, Scope
 from emdsl.typeset.forms import as_power, under_one_mask
-from emdsl.typeset.formulas.arrangement import divides, place_in_product, reading_order
+from emdsl.typeset.formulas.arrangement import divides, is_negative, place_in_product, reading_order
 from emdsl.typeset.formulas.shapes import Nth
 
 FUNCTIONS: dict[type, str] = {
@@ -117,19 +117,16 @@ class Translator:
 
     def _listed(self, places: Sequence[Expr]) -> list[int]:
         """Returns the axes that need an array of positions: those that the data choose, or that must keep in step."""
-        in_step = {
-            index for place in places if self._is_chosen(place) or places.count(place) > 1 for index in free(place)
-        }
+        tied = [place for place in places if self._is_chosen(place) or places.count(place) > 1]
+        in_step = {index for place in tied for index in free(place)}
         return [at for at, place in enumerate(places) if self._is_chosen(place) or place in in_step]
 
     def _sum(self, expr: Add) -> Value:
         shared, rest = common_number(expr)
         if shared.is_Rational and shared.p == 1 and shared.q > 1:
             return operated(self(rest), "/", self(1 / shared))
-        first, *others = sorted(
-            expr.args, key=lambda t: (bool(factors_of(t)[0] < 0), bool(t.is_number), reading_order(t))
-        )
-        terms = [("+", self(first))] + [("-", self(-t)) if factors_of(t)[0] < 0 else ("+", self(t)) for t in others]
+        first, *others = sorted(expr.args, key=lambda t: (is_negative(t), bool(t.is_number), reading_order(t)))
+        terms = [("+", self(first))] + [("-", self(-t)) if is_negative(t) else ("+", self(t)) for t in others]
         axes = common_axes([value for _, value in terms])
         (_, leading), *rest = ((sign, Value(value.along(axes), axes)) for sign, value in terms)
         return functools.reduce(lambda left, term: operated(left, *term), rest, leading)
@@ -148,7 +145,7 @@ class Translator:
     def _product(self, expr: Expr) -> Value:
         scale, factors = factors_of(expr)
         top, bottom = abs(scale).as_numer_denom()
-        above = self._factors([top] * (top != 1) + [factor for factor in factors if not divides(factor)]) or [ONE]
+        above = self._factors([factor for factor in (top, *factors) if factor != 1 and not divides(factor)]) or [ONE]
         divisors = [bottom, *(1 / factor for factor in factors if divides(factor))]
         below = [self(divisor) for divisor in divisors if divisor != 1]
         axes = common_axes([*above, *below])
@@ -197,7 +194,7 @@ class Translator:
         if isinstance(expr, nodes.Inside):
             x, low, high, whole = expr.args
             ends = (("({0} >= {1})", low), ("({0} <= {2})", high))
-            tests = [test for test, end in ends if end.is_finite is not False] + ["({0} % 1 == 0)"] * int(whole)
+            tests = [test for test, end in ends if end.is_finite is not False] + (["({0} % 1 == 0)"] if whole else [])
             return entrywise(f"({' & '.join(tests)})", *map(self, (x, low, high)))
         left, right = expr.args
         are_axes = all(isinstance(side, Index) and not self._is_chosen(side) for side in expr.args)

@@ -21,6 +21,7 @@ from emdsl.teach.short.scope import IMPORTS, OF_GROUPS, Function, NotShort, Scop
 from emdsl.teach.short.steps import Steps
 
 MAX_LINES = 120
+TITLE = '"""EM as the lesson derives it. The numbers in brackets are its equations. Arrays have the rows first."""'
 SOLVE = '''def solve(equations, start, domains):
     """The arrays, near `start` and within their domains, at which the equations are zero."""
     sizes = [array.size for array in start]
@@ -41,9 +42,8 @@ def short_source(derivation: Derivation) -> str:
         if (count := source.count("\n")) > MAX_LINES:
             raise NotShort(f"its formulas take {count} lines, and the limit is {MAX_LINES}")
     except NotShort as reason:
-        raise Error(
-            f"{printable(derivation.model.name)} has no short form, because {reason}. Use the full module."
-        ) from None
+        name = printable(derivation.model.name)
+        raise Error(f"{name} has no short form, because {reason}. Use the full module.") from None
     return source
 
 
@@ -69,26 +69,17 @@ class _Module:
         functions = {"e_step": e_step, "m_step": m_step}
         arguments = {name: self._arguments(function, posteriors) for name, function in functions.items()}
         parts = [[f"def {name}({listed(arguments[name])}):", *function.lines] for name, function in functions.items()]
-        calls = {
-            name: call(name, *(self.params.get(argument, argument) for argument in given))
-            for name, given in arguments.items()
-        }
-        parts += [[SOLVE]] * self.is_numeric + [self._fit(calls, posteriors)]
+        values = {name: [self.params.get(argument, argument) for argument in arguments[name]] for name in functions}
+        if self.is_numeric:
+            parts.append([SOLVE])
+        parts.append(self._fit({name: call(name, *values[name]) for name in functions}, posteriors))
         code = "\n\n\n".join("\n".join(lines) for lines in parts)
         used = set(re.findall(r"\w+", code))
-        imports = {module: [name for name in names if name in used] for module, names in IMPORTS.items()}
-        head = [
-            '"""EM as the lesson derives it. The numbers in brackets are its equations. Arrays have the rows first."""',
-            "\n".join(
-                ["import numpy as np", *(f"from {m} import {listed(names)}" for m, names in imports.items() if names)]
-            ),
-            "\n".join(
-                f"{name} = {constant(value)}"
-                for a, value in model.consts.items()
-                if (name := scope.name(a[()])) in used
-            ),
-        ]
-        return "\n\n".join(filter(None, head)) + f"\n\n\n{code}\n"
+        imports = ["import numpy as np"]
+        imports += [f"from {m} import {listed(sorted(names & used))}" for m, names in IMPORTS.items() if names & used]
+        consts = {scope.name(array[()]): value for array, value in model.consts.items()}
+        constants = [f"{name} = {constant(value)}" for name, value in consts.items() if name in used]
+        return "\n\n".join("\n".join(lines) for lines in ([TITLE], imports, constants) if lines) + f"\n\n\n{code}\n"
 
     def _check(self) -> None:
         if self.derivation.nodes:
@@ -104,13 +95,11 @@ class _Module:
         if any(variable.ends for variable in self.model.censored):
             raise NotShort("the open ends and the narrow widths of intervals take care")
         for term in self.derivation.joint.terms:
-            law, logs = term.owner.law, term.body.atoms(Log)
-            points = [branch for branch in term.owner.branches if isinstance(branch, Point) and not branch.is_never]
-            has_atom = law and not law.support.whole and points
-            if has_atom and term.owner.kind == "observed" and any(holds(log, term.owner.array) for log in logs):
-                raise NotShort(
-                    f"the log of a density of {term.owner.name} is infinite at its point mass, which takes care"
-                )
+            owner, logs = term.owner, term.body.atoms(Log)
+            points = [branch for branch in owner.branches if isinstance(branch, Point) and not branch.is_never]
+            has_atom = owner.law and not owner.law.support.whole and points
+            if has_atom and owner.kind == "observed" and any(holds(log, owner.array) for log in logs):
+                raise NotShort(f"the log of a density of {owner.name} is infinite at its point mass, which takes care")
 
     def _m_step(self) -> Function:
         scope = self.scope

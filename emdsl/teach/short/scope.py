@@ -17,8 +17,8 @@ from emdsl.typeset.forms import is_slot_mask
 from emdsl.typeset.formulas.letters import GREEK
 
 IMPORTS = {
-    "scipy.optimize": ["least_squares"],
-    "scipy.special": ["digamma", "expit", "gammaln", "iv", "log_ndtr", "logsumexp", "polygamma", "xlogy"],
+    "scipy.optimize": {"least_squares"},
+    "scipy.special": {"digamma", "expit", "gammaln", "iv", "log_ndtr", "logsumexp", "polygamma", "xlogy"},
 }
 RESERVED = "np e_step m_step fit solve slopes data params max_iter tol iteration loglik objective before gain previous"
 GREEK_NAMES = {letter: name for name, letter in GREEK.items()}
@@ -74,7 +74,7 @@ class Scope:
         prefix, accent = "log" if array in self.logs else "", getattr(script.base, "accent", "")
         spelt = "_".join(filter(None, [prefix, base + written(script.below), accent, below, above])).replace("′", "")
         name = "".join(GREEK_NAMES.get(letter, letter) for letter in spelt)
-        return name + "_" * keyword.iskeyword(name)
+        return f"{name}_" if keyword.iskeyword(name) else name
 
     def read(self, key: Ref | str) -> Code:
         name = self.name(key)

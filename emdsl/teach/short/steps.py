@@ -84,9 +84,8 @@ class Steps:
         for definition in (step.emission, *step.moves):
             ref = definition.ref
             scope.assign(scope.name(ref), self.code(definition.value, self._axes(ref)), cite[ref.array])
-        e, a, c, alpha, beta, r, xi = (
-            scope.name(message.ref) for message in step.definitions if message not in step.moves
-        )
+        names = [scope.name(message.ref) for message in step.definitions if message not in step.moves]
+        e, a, c, alpha, beta, _, xi = names
         first, count, n = scope.read("first"), scope.read(ROW.size), scope.name("n")
         move, opening = self._at_row(step.move, (j, k)), self._at_row(start, (k,))
         scope.assign(f"{alpha}, {beta}, {c}", Code(f"np.zeros_like({e}), np.ones_like({e}), np.zeros({count})"))

@@ -5,15 +5,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from emdsl.errors import FitError, plural
-from emdsl.fit.engine.boundary import is_near_edge
+from emdsl.errors import plural
 from emdsl.fit.engine.collapse import check_bounded
 from emdsl.fit.engine.problem import Collapse, Point, Problem
 from emdsl.fit.engine.run import Run, Stopping, iterate
 from emdsl.numerics.tolerances import NOTICEABLE
-from emdsl.predict.impossible import SUSPECT
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import PER
+from emdsl.teach.example import starting_point
 
 MAX_NUMBERS = 600_000  # that a plain pass handles. The curves of a page take thousands of passes
 MAX_CROSSED = 300  # levels beside those of the largest grouping. A pass takes as long as their cube
@@ -61,10 +60,7 @@ def affordable(problem: Problem, seed: int, is_crossed: bool) -> Problem:
 
 def ascend(problem: Problem, start: Params, max_iter: int, work: float) -> Ascent:
     """Returns the run from a start. It is cut short after so many nanoseconds of `work`."""
-    run = Run(problem.at(start))
-    if not run.point.is_valid or _rules_out_rows(problem, run.point.params):
-        raise FitError("at these starting values the likelihood is zero, or has no value. Give others with --init.")
-    has_collapsed = False
+    run, has_collapsed = Run(starting_point(problem, start)), False
     try:
         _iterate(problem, run, max_iter, work)
         check_bounded(problem, run.point)
@@ -90,15 +86,6 @@ def ascend(problem: Problem, start: Params, max_iter: int, work: float) -> Ascen
         has_converged=has_converged,
         has_collapsed=has_collapsed,
     )
-
-
-def _rules_out_rows(problem: Problem, params: Params) -> bool:
-    """Whether some row is impossible. A module has a finite stand-in for log 0, which would falsify every curve."""
-    if not is_near_edge(problem.program, params, 1e-12):
-        return False
-    rows = problem.sample(problem.data.count).rows
-    is_suspect = problem.latents(params, rows).logliks.min() < -SUSPECT
-    return bool(is_suspect and not (problem.program.model.precise_logliks(params, rows) > -np.inf).all())
 
 
 def _iterate(problem: Problem, run: Run, max_iter: int, work: float) -> None:

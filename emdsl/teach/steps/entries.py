@@ -1,7 +1,7 @@
 """Single numbers among the parameters, along which the likelihood is drawn: which ones, and how far."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -121,17 +121,17 @@ def _preference(entry: Entry) -> float:
     return 0.1 if domain.is_symmetric else 0.4 if entry.parameter.is_mixing or domain.is_scale else 1
 
 
-def _movable(parameter: Parameter, ascent: Ascent) -> Iterator[Entry]:
-    """Yields its free entries, or those that have moved most. No entry of a rotation can move by itself."""
+def _movable(parameter: Parameter, ascent: Ascent) -> list[Entry]:
+    """Returns its free entries, or those that have moved most. No entry of a rotation can move by itself."""
     domain, start, end = parameter.domain, ascent.iterates[0][parameter.name], ascent.iterates[-1][parameter.name]
     if domain.axes == 2 and not domain.is_symmetric:
-        return
+        return []
     is_free = parameter.slots & ~domain.constants(parameter.shape)
     if isinstance(domain, Simplex):
         is_free = is_free & (parameter.slots.sum(-1, keepdims=True) > 1)
     places = [place for place in np.ndindex(parameter.shape) if is_free[place] and domain.is_listed(place)]
     change = np.abs(end - start) / (np.abs(end) + np.abs(start) + 1e-300)
-    yield from (Entry(parameter, place) for place in sorted(sorted(places, key=lambda place: -change[place])[:TRIED]))
+    return [Entry(parameter, place) for place in sorted(sorted(places, key=lambda place: -change[place])[:TRIED])]
 
 
 def span(entry: Entry, ascent: Ascent, truth: Params) -> Span:

@@ -7,8 +7,8 @@ from itertools import islice, product
 import numpy as np
 from sympy import Expr
 
-from emdsl.algebra.indices import arrays, refs, rename
-from emdsl.algebra.symbols import ROW, TABLE, Array, Ref
+from emdsl.algebra.indices import arrays, refs
+from emdsl.algebra.symbols import ROW, Array, Ref
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.operations import PATTERNS
@@ -18,6 +18,7 @@ from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block as Rows
 from emdsl.teach.lessons.lesson import core_sections, glossed
 from emdsl.teach.lessons.numbers.calculator import Calculator
+from emdsl.teach.lessons.numbers.figures import placed
 from emdsl.teach.lessons.posteriors import definitions_of
 from emdsl.teach.lessons.sections.algorithm import half_steps
 from emdsl.teach.lessons.writer import Writer
@@ -25,7 +26,6 @@ from emdsl.teach.steps.frames import Json
 from emdsl.typeset.blocks import Block, Display, Paragraph
 from emdsl.typeset.formats.page import fragment
 from emdsl.typeset.forms import running_indices
-from emdsl.typeset.formulas.shapes import Nth
 from emdsl.typeset.gaps import by_row
 
 WIDTH = 48  # letters in a line of a formula
@@ -81,12 +81,13 @@ class Formulas:
         indices = sorted(dict.fromkeys(running_indices(ref)), key=lambda index: not index.is_unit)
         gaps = (np.isnan(np.atleast_2d(calculator.values[v.array])).any(0) for v in self.writer.model.observed)
         row = int(np.any(list(gaps), 0).argmax()) if self.writer.posteriors.gaps else 0
-        for numbers in product(*(range(1 + row * (i == ROW), 1 + calculator.interpreter.size(i)) for i in indices)):
+        ranges = (range(row + 1 if index == ROW else 1, calculator.interpreter.size(index) + 1) for index in indices)
+        for numbers in product(*ranges):
             at = dict(zip(indices, numbers))
             place = tuple(int(calculator.formula(position).xreplace(at)) - 1 for position in ref.indices)
             first = ref.array.mirrored if ref.array.mirrored is not None else len(place) - 2
             if not (self.writer.show.is_symmetric(ref.array) and place[first] > place[first + 1]):
-                yield rename(ref, {i: Nth(n) if i.is_unit else n for i, n in at.items() if i != TABLE}), place
+                yield placed(ref, at), place
 
     def lines(self) -> dict[str, list[Json]]:
         """Returns the HTML of each line of each step, and of the names of its entries."""

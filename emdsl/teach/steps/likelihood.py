@@ -1,6 +1,6 @@
 """Charts of the objective: by iteration, along a line with its lower bound, and over two entries."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,7 +60,6 @@ class Likelihood:
             title=f"The path of {self.name(entry)}",
             label=self.name(entry),
             caption="There are no contours, as no second parameter can move by itself.",
-            summit=[],
         )
 
     def _by_iteration(
@@ -72,7 +71,7 @@ class Likelihood:
         title: str,
         label: str,
         caption: str,
-        summit: list[float],
+        summit: Sequence[float] = (),
     ) -> Frames:
         last = self.ascent.last
         place = np.arange(last + 1.0) if last <= LINEAR else np.log1p(np.arange(last + 1))
@@ -120,7 +119,7 @@ class Likelihood:
                 *true_rule(x=self._true(entry) if entry else np.nan),
                 Layer("line", curves.x, curves.objective - zero, label=self.objective),
                 Layer("line", *bound, colour=ACCENT, style="dashed" if is_exact else "", label=label),
-                Layer("rule", [now] * (step.kind == "M"), colour=ACCENT, style="thin dashed"),
+                Layer("rule", [now] if step.kind == "M" else [], colour=ACCENT, style="thin dashed"),
                 Layer("dots", [course.here], [level - zero], colour=GREY, style="current"),
                 _current(now, curves.bound[curves.x == now][0] - zero),
             ]
@@ -143,9 +142,8 @@ class Likelihood:
             for drop, colour in zip(drops, blended(np.array([1 - shades, shades]), [LOW, HIGH]))
         ]
         true = np.array([[self._true(across)], [self._true(up)]])
-        marks = (
-            [Layer("cross", *true, colour=TRUE, label="true")] if np.isfinite(true).all() else true_rule(*true[:, 0])
-        )
+        cross = Layer("cross", *true, colour=TRUE, label="true")
+        marks = [cross] if np.isfinite(true).all() else true_rule(*true[:, 0])
         levels = ", ".join(map(_number, drops[::-1]))
         notes = [f"The contours lie {levels} below the top." if drops else f"The {self.objective} is level here."]
         if held := self._held([across, up], "last"):

@@ -194,9 +194,8 @@ class _Teller:
         if len(self.mapped) < 2:
             return [likelihood.course(entry) for entry in self.mapped]
         points = self.share * min(MAP_WORK / self.cost / self.problem.pass_work, FINEST_MAP**2)
-        return [
-            likelihood.map({entry: self.spans[entry] for entry in self.mapped}, max(COARSEST_MAP, int(points**0.5)))
-        ]
+        spans = {entry: self.spans[entry] for entry in self.mapped}
+        return [likelihood.map(spans, max(COARSEST_MAP, int(points**0.5)))]
 
     def _omissions(self, scene: Scene, listed: int) -> Iterator[str]:
         if (share := len(self.rows) / self.problem.data.count) < 1:

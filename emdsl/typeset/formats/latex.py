@@ -13,7 +13,6 @@ PREAMBLE = r"""\documentclass[11pt]{article}
 \usepackage[margin=2.4cm]{geometry}
 \usepackage{amsmath}
 \usepackage{tikz}
-\IfFileExists{upgreek.sty}{\usepackage{upgreek}\let\varpi\uppi}{}
 \IfFileExists{lmodern.sty}{\usepackage{lmodern}}{}
 \setlength{\parindent}{0pt}
 \setlength{\parskip}{0.6em}

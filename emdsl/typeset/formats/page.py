@@ -8,7 +8,7 @@ from pathlib import Path
 from emdsl.errors import printable
 from emdsl.typeset.blocks import Block, Box, Display, Drawing, Heading, Listing, NewPage, Paragraph, Table
 from emdsl.typeset.formats.drawing import as_svg
-from emdsl.typeset.formats.tex import typeset_width
+from emdsl.typeset.formats.tex import sentence, typeset_width
 from emdsl.typeset.formats.text import written
 from emdsl.typeset.formulas.symbols import (
     GAP,
@@ -115,8 +115,6 @@ def _between(left: str, rows: Iterable[Iterable[Math]], right: str) -> str:
 
 
 def _name(name: Name) -> str:
-    if name.text == "ϖ":  # the constant, which print can tell from a parameter by standing it upright
-        return "<mi mathvariant=normal>π</mi>"
     # MathML slants a single letter by itself, and nothing longer.
     attributes = "" if name.style == "italic" and len(name.text) <= 1 else " mathvariant=normal"
     if name.style == "bold":
@@ -151,7 +149,7 @@ def _row(math: Math, is_small: bool = False) -> str:
 
 
 def _sentence(parts: Sequence[str | Math]) -> str:
-    return "".join(text(part) if isinstance(part, str) else f"<math>{_row(part)}</math>" for part in parts)
+    return sentence(parts, text, lambda math: f"<math>{_row(math)}</math>")
 
 
 def _table(table: Table) -> str:
@@ -180,10 +178,8 @@ def fragment(blocks: Iterable[Block], deeper: int = 0, width: int = 70) -> str:
             case list():
                 out.append(f"<p>{'<br>'.join(map(text, block))}</p>")
             case Display():
-                lines = broken(block.math, typeset_width, width)
-                body = '</div><div class="more">'.join(
-                    f'<math displaystyle="true">{_row(line)}</math>' for line in lines
-                )
+                rows = map(_row, broken(block.math, typeset_width, width))
+                body = '</div><div class="more">'.join(f'<math displaystyle="true">{row}</math>' for row in rows)
                 tag = f"<span>({block.number})</span>" if block.number else ""
                 out.append(f'<div class="equation"><div class="formula"><div>{body}</div></div>{tag}</div>')
             case Table():

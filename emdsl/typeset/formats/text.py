@@ -115,10 +115,12 @@ def _wrapped(parts: Sequence[str | Math], columns: int) -> list[str]:
     lines = [""]
     for piece in text.split():
         size = columns // 2 if width(piece) > columns else len(piece)
-        for chunk in (piece[start : start + size] for start in range(0, len(piece), size)):
-            if lines[-1] and width(lines[-1]) + 1 + width(chunk) > columns:
-                lines.append("")
-            lines[-1] += (" " if lines[-1] else "") + chunk
+        for start in range(0, len(piece), size):
+            chunk, space = piece[start : start + size], " " if lines[-1] and not start else ""
+            if width(lines[-1] + space + chunk) > columns:
+                lines.append(chunk)
+            else:
+                lines[-1] += space + chunk
     return [line.replace("\0", " ") for line in lines]
 
 

@@ -8,6 +8,7 @@ from emdsl.algebra import nodes
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import arrays, free, refs
 from emdsl.algebra.length import spelling
+from emdsl.algebra.numbers import factors_of
 from emdsl.algebra.symbols import ROW, Index, Look, Ref, ordered, remembered
 from emdsl.typeset.formulas.symbols import (
     GAP,
@@ -32,6 +33,10 @@ PLACES_BY_ROLE = {"const": 0, "size": 0, "posterior": 1, "statistic": 1, "param"
 
 def divides(factor: Expr) -> bool:
     return isinstance(factor, Pow) and bool(factor.exp.is_number and factor.exp < 0)
+
+
+def is_negative(term: Expr) -> bool:
+    return bool(factors_of(term)[0] < 0)
 
 
 def is_linear(factor: Expr) -> bool:

@@ -126,9 +126,10 @@ def _product(show: Show, total: Expr) -> Math:
     body, signs = total.args[0], []
     if isinstance(total, nodes.Rows):
         signs.append(join([show(index) for index in (ROW, *total.args[1:])], IN))
-    for index in total.bound if isinstance(total, nodes.Over) else ():
-        below, body = guarded_limit(show, show(index), under_one_mask(body), index)
-        signs.append(below)
+    else:
+        for index in total.bound:
+            below, body = guarded_limit(show, under_one_mask(body), index)
+            signs.append(below)
     return join([*((Big("∏", below),) for below in signs), exponential(show, body)], GAP)
 
 

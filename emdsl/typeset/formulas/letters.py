@@ -114,8 +114,10 @@ class Letters:
         self.reserved = {"k", "j", *(v.axis.name for v in model.variables if v.axis and v.independent)}
         for unit in units:
             self.index(unit)
-        for letter in (*self.counts.values(), "p", *"r" * any(latent.states for latent in model.latents)):
+        for letter in (*self.counts.values(), "p"):
             self.symbol(letter)
+        if any(latent.states for latent in model.latents):
+            self.symbol("r")
 
     def symbol(self, letter: str, meaning: str = "") -> Name:
         """Returns the letter, or a stand-in if it is in use. A second `meaning` of one letter gets another."""
@@ -147,9 +149,10 @@ class Letters:
             return (self.symbol(stem),)
         key = f"#{stem}{index.of}" if index.is_unit else stem
         if key not in self.indices:
-            others = [c for c in STAND_INS.get(stem, "") * index.is_unit + SPARE_INDICES if c not in self.reserved]
+            spare = STAND_INS.get(stem, "") + SPARE_INDICES if index.is_unit else SPARE_INDICES
+            others = [letter for letter in spare if letter not in self.reserved]
             is_usable = not stem.startswith("#") and (key == stem or stem not in self.reserved)  # else a placeholder
-            choices = (GREEK.get(c, c) for c in (*[stem] * is_usable, *others))
+            choices = (GREEK.get(c, c) for c in ([stem, *others] if is_usable else others))
             self.indices[key] = next((c for c in choices if c not in self.taken), f"i{len(self.indices)}")
             self.taken.add(self.indices[key])
         return (Name(self.indices[key]), *[Mark("′")] * index.name.count("'"))

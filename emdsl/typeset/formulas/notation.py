@@ -31,6 +31,7 @@ from emdsl.typeset.forms import (
 from emdsl.typeset.formulas.abridging import Omitted, abridged
 from emdsl.typeset.formulas.arrangement import (
     divides,
+    is_negative,
     place_in_product,
     reading_order,
     side_by_side,
@@ -42,7 +43,7 @@ from emdsl.typeset.formulas.letters import Letters, tagged
 from emdsl.typeset.formulas.phrases import LAST, Axis, Dot, Expect, Phrase
 from emdsl.typeset.formulas.products import IDENTITY, NoMatrix, matrix_product, numeral, scaled
 from emdsl.typeset.formulas.shapes import Direction, Nth
-from emdsl.typeset.formulas.summation import sum_over_groups, sum_over_indices, sum_over_rows
+from emdsl.typeset.formulas.summation import sum_over_indices, sum_over_units
 from emdsl.typeset.formulas.symbols import (
     COMMA,
     DOTS,
@@ -118,6 +119,8 @@ class Notation:
             return self._product(expr, row, column)
         if isinstance(expr, Ref):
             return self._entry(expr, row, column)
+        if isinstance(expr, nodes.Rows | nodes.Groups):
+            return sum_over_units(self, expr, row, column)
         return self._array_node(expr, row, column) if row or column else self._scalar(expr)
 
     def equation(self, equation: Equation) -> Math:
@@ -223,7 +226,7 @@ class Notation:
             return term.has(nodes.Rows) if expr.has(nodes.Rows) else bool(term.is_number)
 
         def order(term: Expr) -> tuple:
-            return isinstance(term, Omitted), bool(factors_of(term)[0] < 0), is_last(term), reading_order(term)
+            return isinstance(term, Omitted), is_negative(term), is_last(term), reading_order(term)
 
         terms = []
         for term in sorted(expr.args, key=order):
@@ -262,10 +265,6 @@ class Notation:
 
     def _array_node(self, expr: Expr, row: Axis, column: Axis) -> Math:
         match expr:
-            case nodes.Rows():
-                return sum_over_rows(self, expr, row, column)
-            case nodes.Groups():
-                return sum_over_groups(self, expr, row, column)
             case nodes.Masked() if free(expr.args[0]).isdisjoint((row, column)):
                 return side_by_side([self(expr.args[0]), self(expr.args[1], row, column)])
             case nodes.Masked() if expr.args[0] == nodes.Seen(expr.args[1]):
@@ -317,7 +316,8 @@ class Notation:
         parts = [self.tensor(part, expr.bound) for part in expr.matrices]
         for named in self.model.derived:
             if len(named.value.axes) == 2 and named.value.at(*expr.bound) == matrix:
-                self.matrices += [named] * (named not in self.matrices)
+                if named not in self.matrices:
+                    self.matrices.append(named)
                 letter = self.name_of(named)
                 parts[0] = letter if scalar == 1 else side_by_side([self(scalar), letter])
                 if isinstance(direction := expr.matrices[-1], Direction):
@@ -337,17 +337,13 @@ class Notation:
                 return self.letters.index(expr)
             case _ if expr == sympy.pi:
                 about = "the constant 3.14159… where it has no subscript in a density"
-                return (self.letters.glossed(Name("π", "upright"), about * self.letters.has_pi),)
+                return (self.letters.glossed(Name("π", "upright"), about if self.letters.has_pi else ""),)
             case _ if expr.is_Atom:
                 return numeral(expr)
             case Pow() if expr.exp == S.Half:
                 return (Radical(self(expr.base)),)
             case Pow():
                 return raised(tight(self(expr.base)), self(expr.exp))
-            case nodes.Rows():
-                return sum_over_rows(self, expr)
-            case nodes.Groups():
-                return sum_over_groups(self, expr)
             case nodes.Form():
                 return self._factor(opened(expr))
             case nodes.LogDet():

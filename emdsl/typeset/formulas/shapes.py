@@ -6,13 +6,7 @@ from sympy import Add, Expr, Mul, S
 from emdsl.algebra.nodes import Masked
 from emdsl.typeset.formulas.arrangement import side_by_side
 from emdsl.typeset.formulas.phrases import Axis, Phrase, Show
-from emdsl.typeset.formulas.symbols import (
-    Branches,
-    Fraction,
-    Mark,
-    Math,
-    added,
-)
+from emdsl.typeset.formulas.symbols import Branches, Fraction, Mark, Math, added
 
 
 class Shape(Phrase):

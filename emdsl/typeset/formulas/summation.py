@@ -34,7 +34,7 @@ def sum_over_indices(show: Show, expr: Expr, row: Axis = None, column: Axis = No
         return products
     limits = {}
     for index in in_order_of_subscripts(bound, body):
-        limits[index], body = guarded_limit(show, show(index), body, index)
+        limits[index], body = guarded_limit(show, body, index)
     factors, columns = _with_squares_twice(body), independent_columns(show.model)
     inner = {i for i in bound if i.kind == "plain" and i not in columns and _joins_two(i, factors)}
     inner = {index for index in inner if limits[index] == show(index)}
@@ -57,8 +57,10 @@ def _trace(show: Show, diagonal: Ref, index: Index) -> Math:
     return applied(word("tr"), show(diagonal.array[places], other, index))
 
 
-def sum_over_rows(show: Show, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
+def sum_over_units(show: Show, expr: nodes.Rows | nodes.Groups, row: Axis, column: Axis) -> Math:
     body, *levels = expr.args
+    if isinstance(expr, nodes.Groups):
+        return _with_signs(show(body, row, column), join(map(show, levels), IN))
     body = rename(body, {index: at for index, at in show.positions.items() if index not in levels})
     if body == 1 and show.positions.keys().isdisjoint(levels):
         count = show.letters.symbol("M", "rows") if levels else show.letters.symbol("N")
@@ -74,22 +76,16 @@ def sum_over_rows(show: Show, expr: Expr, row: Axis = None, column: Axis = None)
     guard, unguarded = guards_of(body, ROW)
     if guard == FIRST and not show.model.group:
         return show(rename(unguarded, {ROW: Nth(1)}), row, column)
-    limit, body = guarded_limit(show, show(ROW), body, ROW)
+    limit, body = guarded_limit(show, body, ROW)
     return _with_signs(show(body, row, column), limit)
 
 
-def sum_over_groups(show: Show, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
-    body, *units = expr.args
-    limit = join(map(show, units), IN)
-    return _with_signs(show(body, row, column), limit)
-
-
-def guarded_limit(show: Show, indices: Math, body: Expr, index: Index) -> tuple[Math, Expr]:
+def guarded_limit(show: Show, body: Expr, index: Index) -> tuple[Math, Expr]:
     """Returns what stands under the sign, with conditions such as "x seen", and the body without those."""
     tests, rest = guards_of(body, index)
     if tests == 1:
-        return indices, body
-    return show.test(tests) if isinstance(tests, Ref) else (*indices, Mark(": "), *show.test(tests)), rest
+        return show(index), body
+    return show.test(tests) if isinstance(tests, Ref) else (*show(index), Mark(": "), *show.test(tests)), rest
 
 
 def _with_signs(summand: Math, *limits: Math) -> Math:

@@ -97,8 +97,8 @@ def word(text: str) -> Math:
 
 
 def join(parts: Iterable[Math], *between: Symbol) -> Math:
-    present = [part for part in parts if part]
-    return tuple(symbol for at, part in enumerate(present) for symbol in (*between * (at > 0), *part))
+    """Joins the parts that are not empty."""
+    return tuple(symbol for part in parts if part for symbol in (*between, *part))[len(between) :]
 
 
 def added(terms: Sequence[Math]) -> Math:

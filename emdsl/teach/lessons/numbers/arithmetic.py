@@ -7,23 +7,22 @@ import numpy as np
 from sympy import Add, Expr, Float, S
 
 from emdsl.algebra import nodes
-from emdsl.algebra.indices import opened, refs, rename, rewrite
+from emdsl.algebra.indices import opened, refs, rewrite
 from emdsl.algebra.symbols import ROW, TABLE, Index, Ref, innermost
 from emdsl.derive.definitions import Definition
 from emdsl.derive.reading import WEIGHT
 from emdsl.teach.lessons.numbers.calculator import Calculator
-from emdsl.teach.lessons.numbers.figures import SMALL, Figures, array_of, figure
+from emdsl.teach.lessons.numbers.figures import SMALL, Figures, Place, array_of, figure, placed
 from emdsl.typeset.blocks import Display
 from emdsl.typeset.forms import running_indices
 from emdsl.typeset.formulas.notation import BLOCKS, Notation
 from emdsl.typeset.formulas.phrases import Axis
-from emdsl.typeset.formulas.shapes import Either, Exponential, Nth, Terms
+from emdsl.typeset.formulas.shapes import Either, Exponential, Terms
 from emdsl.typeset.formulas.symbols import GAP, TIMES, Mark, Math, Symbol, fenced, related, word
 
 MAX_NUMBERS = 48  # in a line that is spelt out
 MAX_PARTS = 2000  # that are looked at, to find that it has too many
 MAX_DIGITS, TOLERANCE = 12, 1e-3  # a line gets more digits until, as printed, it is this close to its result
-Place = dict[Index, int]
 
 
 class TooLong(Exception):
@@ -55,7 +54,7 @@ def spelt_out(figures: Figures, formula: Definition, relation: str, number: int 
     first = {index: figures.middles.get(index, 1) for index in running}
     first |= {ROW: row or min(2, len(figures.calculator.first))} if row or is_second else {}
     at = _Unrolling(figures.calculator).with_levels(first)
-    *before, last = _lines(figures, figures.show(_placed(formula.ref, at)), relation, formula.value, at)
+    *before, last = _lines(figures, figures.show(placed(formula.ref, at)), relation, formula.value, at)
     return [*map(Display, dict.fromkeys(before)), Display(last, number)]
 
 
@@ -81,19 +80,13 @@ def _matrix_lines(figures: Figures, part: Expr, at: Place) -> Iterator[Math]:
     """Yields the lines for a determinant, an inverse or a quadratic form, which stand as numbers elsewhere."""
     calculator, show, axes = figures.calculator, figures.show, part.bound
     if isinstance(part, nodes.LogDet):
-        yield related(show(Exponential(_placed(part, at))), "=", figure(np.exp(_Unrolling(calculator).value(part, at))))
+        yield related(show(Exponential(placed(part, at))), "=", figure(np.exp(_Unrolling(calculator).value(part, at))))
     elif isinstance(part, nodes.Form):
-        yield from _lines(figures, show(_placed(part, at)), "=", opened(part), at)
+        yield from _lines(figures, show(placed(part, at)), "=", opened(part), at)
     elif calculator.interpreter.size(axes[0]) <= SMALL and axes[0].of not in BLOCKS:
         inverse, outer = nodes.Inverse(part.body, *axes, *axes), {i: place for i, place in at.items() if i not in axes}
         values = calculator.interpreter.table(calculator.formula(inverse), axes, outer)
-        yield related(show.tensor(_placed(inverse, outer), axes), "=", array_of(values))
-
-
-def _placed(expr: Expr, at: Place) -> Expr:
-    return rename(
-        expr, {index: Nth(place) if index.is_unit else place for index, place in at.items() if index != TABLE}
-    )
+        yield related(show.tensor(placed(inverse, outer), axes), "=", array_of(values))
 
 
 class _Unrolling:
@@ -128,8 +121,8 @@ class _Unrolling:
             case Ref() | nodes.Form() | nodes.LogDet() | nodes.Inverse() | nodes.MatrixFunction():
                 self.count += 1
                 self.matrices += [] if isinstance(expr, Ref | nodes.MatrixFunction) else [(expr, at)]
-                self.numbers[_placed(expr, at)] = self.value(expr, at)
-                return _placed(expr, at)
+                self.numbers[placed(expr, at)] = self.value(expr, at)
+                return placed(expr, at)
             case Index() | nodes.Condition():
                 return S.One * int(self.value(expr, at))
             case Either() | nodes.Masked():

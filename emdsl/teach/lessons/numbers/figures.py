@@ -39,16 +39,23 @@ MAX_ENTRIES, MAX_LINES = 24, 12  # of one array that are shown in a line or a ta
 MAX_ROWS, FIRST_ROWS = 30, 10  # of a table that fits a page, and those that are shown of a longer one
 SMALL = 5  # entries that are named one by one, and rows of a matrix that is shown as one
 Column = tuple[Math, np.ndarray | None]  # none for those that are left out
+Place = dict[Index, int]
+
+
+def placed(expr: Expr, at: Place) -> Expr:
+    """Returns the expression with numbers for these indices."""
+    return rename(expr, {index: Nth(n) if index.is_unit else n for index, n in at.items() if index != TABLE})
 
 
 def figure(value: float, digits: int = 0) -> Math:
     """Writes a number. A whole number of a few digits is never rounded."""
+    sign = (MINUS,) if value < 0 else ()
     if not math.isfinite(value):
-        return word("undefined") if math.isnan(value) else (*([MINUS] if value < 0 else []), Mark("∞"))
+        return word("undefined") if math.isnan(value) else (*sign, Mark("∞"))
     before_point = len(str(int(abs(value)))) if abs(value) < 1e7 else 0
     mantissa, _, power = f"{abs(value):.{max(digits or DIGITS, before_point)}g}".partition("e")
     scale = (TIMES, Script(Number("10"), (), figure(int(power)))) if power else ()
-    return (*([MINUS] if value < 0 else []), Number(mantissa), *scale)
+    return (*sign, Number(mantissa), *scale)
 
 
 def array_of(values: np.ndarray, digits: int = 0) -> Math:
@@ -94,10 +101,7 @@ class Figures:
 
     def _entries(self, ref: Expr, indices: Sequence[Index]) -> list[Expr]:
         places = itertools.product(*map(self._places, indices))
-        cases = (
-            {i: Nth(at + 1) if i.is_unit else at + 1 for i, at in zip(indices, place) if i != TABLE} for place in places
-        )
-        return [rename(ref, case) for case in cases]
+        return [placed(ref, {index: at + 1 for index, at in zip(indices, place)}) for place in places]
 
     def lines(self, ref: Ref, relation: str = "=", digits: int = 0) -> Iterator[Block]:
         """Yields a line for each vector along an array's last index, or for each small symmetric matrix."""
@@ -128,7 +132,7 @@ class Figures:
             table = np.ma.masked_where(np.broadcast_to(self.calculator.values[STEP.array] <= lag, table.shape), table)
         distinct = list(dict(zip(entries, table.reshape(len(entries), -1))).items())
         shown: list[Column] = [(self.show(entry), values) for entry, values in distinct[:MAX_ENTRIES]]
-        return shown + [(DOTS, None)] * (len(distinct) > MAX_ENTRIES)
+        return [*shown, (DOTS, None)] if len(distinct) > MAX_ENTRIES else shown
 
     def tables(self, unit: Index, columns: Sequence[Column], digits: int = 0) -> Iterator[Block]:
         """Yields as many tables as it takes for each to fit the page."""

@@ -18,7 +18,7 @@ from emdsl.teach.lessons.posteriors import SHORT, Bayes, Solution, Step, definit
 from emdsl.teach.lessons.recursions import WIDTH, Recursions
 from emdsl.teach.lessons.sections.expectation import goal
 from emdsl.teach.lessons.writer import Writer, listed
-from emdsl.typeset.blocks import Block, Box, Display, ask, say
+from emdsl.typeset.blocks import Block, Box, Display, say
 from emdsl.typeset.equations import Equation, equal, shorthand
 from emdsl.typeset.formulas.shapes import Exponential
 from emdsl.typeset.formulas.symbols import COMMA, DOTS, WIDE_GAP, Mark, Math, bracketed, join, word
@@ -26,11 +26,6 @@ from emdsl.typeset.gaps import Gaps
 from emdsl.typeset.updates import may_leave_domain
 
 Line = tuple[Hashable, list[Equation]]  # with the key of its number
-
-
-def algorithm(writer: Writer) -> Iterator[Block]:
-    yield ask("Put the algorithm together.")
-    yield box(writer)
 
 
 def box(writer: Writer) -> Box:
@@ -81,19 +76,18 @@ def _for_the_mode(writer: Writer, laplace: Laplace) -> list[Line]:
 
 
 def _finding_the_mode(writer: Writer, laplace: Laplace) -> Iterator[Block]:
-    modes = _shown(writer, laplace.modes.values())
-    yield say(
-        "Find the mode {} at the current values. Each Newton step adds the inverse precision times the slope:", modes
-    )
+    sentence = "Find the mode {} at the current values. Each Newton step adds the inverse precision times the slope:"
+    yield say(sentence, _shown(writer, laplace.modes.values()))
     yield from _displays(writer, _for_the_mode(writer, laplace))
 
 
 def _displays(writer: Writer, lines: list[Line]) -> Iterator[Display]:
     for key, equations in lines:
+        number = writer.numbers.get(key.ref.array if isinstance(key, Definition) else key)
+        joining = word("and ") if isinstance(key, System) else ()
         for equation in equations:
-            number = writer.numbers.get(key.ref.array if isinstance(key, Definition) else key)
             display = writer.display(equation, number if equation is equations[-1] else None)
-            lead = _lead(writer, key, equations) if equation is equations[0] else word("and ") * isinstance(key, System)
+            lead = _lead(writer, key, equations) if equation is equations[0] else joining
             yield replace(display, math=(*lead, *display.math, *_proviso(writer, key, equation)))
         if isinstance(key, Solution):
             yield Display(_solving(writer, key))
@@ -171,9 +165,11 @@ def _briefly(writer: Writer, step: Step, wanted: set[Array]) -> Iterator[Line]:
         case Definition():
             yield stated(step)
         case Gaps():
-            yield from [] if step.normal_law else map(stated, step.definitions[:2])
+            precision, shift, _, _, *parts, count = step.definitions
+            if not step.normal_law:
+                yield from map(stated, (precision, shift))
             yield from ((arrays(equation.sides[0])[0], [equation]) for equation in step.equations())
-            yield from map(stated, step.definitions[4 : None if step.count.ref.array in wanted else -1])
+            yield from map(stated, [*parts, count] if count.ref.array in wanted else parts)
         case Bayes() if step.total.ref.array not in wanted:  # a class further out may need the sum
             r, weight = step.posterior.ref, _inlined(writer, step.weight.value)
             yield r.array, writer.by_case(equal(r, weight, relations="∝", over=step.classes))
@@ -182,10 +178,12 @@ def _briefly(writer: Writer, step: Step, wanted: set[Array]) -> Iterator[Line]:
                 wanted = wanted.union(*(array_set(d.value) for d in step.definitions if d.ref.array in wanted))
             yield from (stated(definition) for definition in step.definitions if definition.ref.array in wanted)
         case Solution(operation=Kalman() as kalman):
-            yield from [] if kalman.like else [(step, [])]
+            if not kalman.like:
+                yield step, []
             yield from _briefly(writer, writer.posteriors.spelt[kalman], wanted)
         case Solution():
-            yield from (*(stated(part) for part in step.definitions if part.value != 0), (step, []))
+            yield from (stated(part) for part in step.definitions if part.value != 0)
+            yield step, []
         case _:
             yield from map(stated, step.definitions)
 

@@ -32,10 +32,7 @@ def diagram(show: Notation) -> Iterator[Drawing]:
 
     below = _in_a_row([_node(show, v.name, v.kind, VARIABLES_Y) for v in variables], SPACE)
     sizes = [join(map(show, param.shape), Mark("×")) for param in params]
-    above = [_node(show, param.name, "parameter", PARAMETERS_Y) for param in params]
-    above = [
-        replace(node, width=max(node.width, LETTER * typeset_width(size) + 10)) for node, size in zip(above, sizes)
-    ]
+    above = [_node(show, param.name, "parameter", PARAMETERS_Y, size) for param, size in zip(params, sizes)]
     above = _in_a_row(above, SPACE / 2)
     nodes = dict(zip([v.name for v in variables] + [p.name for p in params], below + above))
 
@@ -71,9 +68,10 @@ def _caption(variables: Sequence[Variable]) -> str:
     return f"The model as a graph: {', '.join(said)}. A plate repeats what it contains.{loop}"
 
 
-def _node(show: Notation, name: str, kind: str, y: float) -> Figure:
+def _node(show: Notation, name: str, kind: str, y: float, size: Math = ()) -> Figure:
+    """Returns a node that is wide enough for its name, and for the `size` on its plate."""
     label = (show.letters.users[name],)
-    width = max(NODE, LETTER * len(written(label)) + 20)
+    width = max(NODE, LETTER * len(written(label)) + 20, LETTER * typeset_width(size) + 10)
     return Figure(centre=(0, y), width=width, height=NODE, label=label, kind=kind)
 
 
@@ -100,7 +98,7 @@ def _plates(show: Notation, variables: list[Variable], nodes: dict[str, Figure])
     columns = {v.name: _plate([nodes[v.name]], show(v.axis.size)) for v in variables if v.axis and v.independent}
     outermost |= columns
     plates = [grouping.plate for grouping in model.groupings]
-    count = Rows(1, *plates[-1:] * (not model.is_crossed))
+    count = Rows(1) if model.is_crossed else Rows(1, *plates[-1:])
     boxes = [_plate([outermost[v.name] for v in variables if v.unit == ROW], show(count), 2 * MARGIN)]
     for at, unit in reversed(list(enumerate(plates))):
         members, size = [outermost[v.name] for v in variables if v.unit == unit], show(unit.size)

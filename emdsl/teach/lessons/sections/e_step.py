@@ -73,15 +73,11 @@ INPUTS = (  # in the order of `Kalman.inputs`
 )
 
 
-def e_step(writer: Writer) -> Iterator[Block]:
-    return _EStep(writer).blocks()
-
-
 def outcome(c: Class) -> Expr:
     return Delta(c.entry, c.value)
 
 
-class _EStep:
+class EStep:
     def __init__(self, writer: Writer) -> None:
         self.writer, self.show, self.posteriors = writer, writer.show, writer.posteriors
         self.derivation, self.e_step = writer.derivation, writer.derivation.e_step
@@ -110,9 +106,7 @@ class _EStep:
             for line in step.lesson(is_last=not any(later.summed for later in steps[at + 1 :])):
                 yield from self._line(line)
         yield from self._means()
-        if self.e_step.joints:
-            yield say("The joint posterior is the product of these posteriors:")
-            yield from self._defined(*self.e_step.joints.values())
+        yield from self._told("The joint posterior is the product of these posteriors:", *self.e_step.joints.values())
         loglik = self.posteriors.loglik
         yield ask("Express the log-likelihood at {} by what the E-step has worked out.", self.show(THETA_OLD))
         yield together(*self._evidence())
@@ -149,9 +143,9 @@ class _EStep:
         elif self.e_step.states:
             yield say("It is the sum of the logs of each row's density, given the rows before.")
             if value := self.posteriors.by_innovations:
-                is_cut = self.e_step.states.kalman.flat.value != 0 and not value.has(WIDTH)
-                first = " The first row only tells us where the flat start lies, and adds nothing in the limit."
-                yield say("That is the normal density of its innovation." + first * is_cut)
+                yield say("That is the normal density of its innovation.")
+                if self.e_step.states.kalman.flat.value != 0 and not value.has(WIDTH):
+                    yield say("The first row only tells us where the flat start lies, and adds nothing in the limit.")
         elif len(joint.continuous) > len(joint.behind) + len(at_nodes):
             at = ", such as its mean" if all(unknown.is_real for unknown in joint.continuous) else ""
             yield say(
@@ -159,13 +153,20 @@ class _EStep:
                 f"density, at any one value{at}. That needs only the posterior's normalising constant."
             )
         if joint.classes:
-            back = " We put back the factors that are the same for every class." * self.posteriors.loglik.value.is_Add
-            yield say(f"The sums over the classes have been worked out.{back}")
+            yield say("The sums over the classes have been worked out.")
+            if self.posteriors.loglik.value.is_Add:
+                yield say("We put back the factors that are the same for every class.")
         yield say("So")
 
     def _defined(self, *definitions: Definition) -> Iterator[Block]:
         for definition in definitions:
             yield from self.writer.defined(_at_old(definition))
+
+    def _told(self, sentence: str, *definitions: Definition) -> Iterator[Block]:
+        """Yields the sentence and the definitions that it leads to, or nothing if there are none."""
+        if definitions:
+            yield say(sentence)
+            yield from self._defined(*definitions)
 
     def _line(self, line: remarks.Line) -> Iterator[Block]:
         writer, posteriors = self.writer, self.posteriors
@@ -190,7 +191,7 @@ class _EStep:
             case remarks.Distances():
                 for distance in posteriors.distances_in(line):
                     if distance.ref.array not in writer.numbers:
-                        yield from (say("Write the squared distance as"), *self._defined(distance))
+                        yield from self._told("Write the squared distance as", distance)
             case remarks.MissingCells():
                 yield from self._missing_cells(posteriors.gaps[line])
             case _:
@@ -275,16 +276,11 @@ class _EStep:
             yield say(
                 "At an observed cell {} is the value itself, and {} is zero in its row and its column. "
                 "The number of unknown entries is",
-                listed(
-                    [self.show(whole(mean.ref, *mean.ref.indices[-2:-1])) for mean in means[-len(cells.unknowns) :]]
-                ),
+                listed(self.show(whole(mean.ref, *mean.ref.indices[-2:-1])) for mean in means[-len(cells.unknowns) :]),
                 self.show(whole(variance.ref, *gaps.axes)),
             )
             yield from self.writer.defined(count)
-        if means[1:]:
-            yield say("The parts of that mean are")
-        for mean in means[1:]:
-            yield from self.writer.defined(mean)
+        yield from self._told("The parts of that mean are", *means[1:])
 
     def _bayes(self, step: Normalise, bayes: Bayes) -> Iterator[Block]:
         show, r = self.show, step.conditional
@@ -326,7 +322,8 @@ class _EStep:
             )
         for meaning, given in zip(INPUTS, steps.inputs):
             meaning = meaning.replace("variance", "finite part of the variance") if step.flat.value != 0 else meaning
-            yield from (say(meaning), *self._defined(given)) if given.ref.array in used else ()
+            if given.ref.array in used:
+                yield from self._told(meaning, given)
         yield say(
             "One pass forwards and one backwards now give the posterior. The Kalman filter goes forwards. "
             "It predicts the mean and the variance of a state from the rows before it:"
@@ -334,14 +331,12 @@ class _EStep:
         yield from self._defined(*steps.predict)
         update, smoother = WITHOUT_INVERSES if step.is_singular else WITH_INVERSES
         if steps.gain:
-            *loading, error, variance, gain = (
-                self.show(whole(line.ref, *set(step.axes[:1]) & free(line.ref))) for line in steps.gain
-            )
-            loadings = " The vector {} has the outcome's slope in each entry of the state." * len(loading)
+            names = [self.show(whole(line.ref, *set(step.axes[:1]) & free(line.ref))) for line in steps.gain]
+            loadings = " The vector {} has the outcome's slope in each entry of the state." if step.axes else ""
             yield say(
                 f"Then it compares the row's outcome with its prediction.{loadings} The innovation {{}} is the "
                 "difference, and has the variance {}. The Kalman gain {} is the slope of the state on the innovation:",
-                *(*loading, error, variance, gain),
+                *names,
             )
             yield from self._defined(*steps.gain)
             yield say("The gain corrects the predicted mean, and reduces the predicted variance:")
@@ -349,11 +344,11 @@ class _EStep:
             yield say(f"Then it takes in the state's own row. {update}")
         yield from self._defined(*steps.update)
         pull = [self.show(whole(ref, *step.axes[:1])) for name, ref in step.results.items() if name == "pull"]
-        less = ", less half the product of {} with the change in that mean" * len(pull)
+        less = ", less half the product of {} with the change in that mean" if pull else ""
         density = "By Bayes' rule, the log of a row's density given those before is its own terms at the filtered mean"
         if loglik is None:
             yield from (say(f"{density}{less}, plus", *pull), *self._defined(*steps.evidence))
-        yield from (say(smoother), *self._defined(*steps.smooth))
+        yield from self._told(smoother, *steps.smooth)
         yield say("These are given all the rows. A move contains two states, so Q also needs their covariance:")
         yield from self._defined(*steps.cross)
         if steps.multipliers:
@@ -383,9 +378,8 @@ class _EStep:
         yield from self._defined(messages.emission)
         outcomes = [variable.array for variable in writer.model.observed]
         has_row = any(ref.array in outcomes and ROW in ref.indices for m in messages.moves for ref in refs(m.value))
-        times = ", times the factors of the row that depend on both states," * has_row
-        for move in messages.moves:
-            yield from (say(f"The probability of a move{times} is"), *self._defined(move))
+        times = ", times the factors of the row that depend on both states," if has_row else ""
+        yield from self._told(f"The probability of a move{times} is", *messages.moves)
         yield say(
             "Write {}, {} and {} for what was observed in the chain before row {}, up to it, and after it. Define",
             *(show(part(ROW)) for part in (Before, UpTo, After)),

@@ -59,7 +59,7 @@ def expectation(writer: Writer) -> Iterator[Block]:
 def _about_functions(writer: Writer) -> Iterator[Paragraph]:
     """Yields a warning, with the first function of a hidden value whose mean the E-step has stated."""
     means = (as_expectation(ref) for ref in refs(writer.q.value) if ref.array.look and ref.array.look.expects)
-    for mean in [mean for mean in means if not isinstance(mean.args[0], Ref)][:1]:
+    if mean := next((mean for mean in means if not isinstance(mean.args[0], Ref)), None):
         at_mean = mean.args[0].xreplace({ref: Expect(ref, *mean.args[1:]) for ref in refs(mean.args[0])})
         yield say("A function of a hidden value needs its own mean: {} is not {}.", *map(writer.show, (mean, at_mean)))
 
@@ -84,7 +84,7 @@ def _averaged(writer: Writer) -> Iterator[Block]:
     if q.means:
         by_class = " A subscript on E gives the class." if any(mean.args[1:] for mean in q.means) else ""
         rule = OF_A_QUADRATIC if writer.is_monotone else WITHOUT_SQUARED_SKEW
-        skew = [raised((show.letters.symbol("δ"),), (Number("2"),))] * rule.count("{}")
+        skew = [] if writer.is_monotone else [raised((show.letters.symbol("δ"),), (Number("2"),))]
         variances = writer.posteriors.inner.variances
         nested = f" The variances to use are those of {writer.cite(*variances)}." if variances else ""
         yield say(f"{opening} {rule}{nested}{by_class}".strip(), *skew)
@@ -95,11 +95,9 @@ def _averaged(writer: Writer) -> Iterator[Block]:
         opening += " Where no parameter multiplies a posterior variance, that variance only adds to the constant."
     if _rewrites_logistic(writer):
         opening += f" {LOGS_OF_LOGISTIC}"
-    yield together(*[say(opening.strip())] * bool(opening), *_about_functions(writer), say("So"))
+    lead = [say(opening.strip())] if opening else []
+    yield together(*lead, *_about_functions(writer), say("So"))
     yield from writer.numbered("Q", equal(Q, q.value, relations=writer.likelihood_sign, up_to=THETA))
-    yield say(
-        "From here on, Q stands for this approximation. " * (writer.likelihood_sign == "≈")
-        + "{} enters only through what the E-step worked out. Those are now plain numbers, held fixed while {} moves.",
-        show(THETA_OLD),
-        show(THETA),
-    )
+    caveat = "From here on, Q stands for this approximation. " if writer.likelihood_sign == "≈" else ""
+    held = "{} enters only through what the E-step worked out. Those are now plain numbers, held fixed while {} moves."
+    yield say(caveat + held, show(THETA_OLD), show(THETA))

@@ -43,15 +43,17 @@ LOG_PRIOR = Log(Probability.of([THETA]))
 def _about_starts(model: Model) -> str:
     if any(lag_of(ref) > 1 for state in model.evolving for ref in state.lagged):
         return " In the first rows, which lack the earlier states that it needs, a chain's factor is the start's."
-    has_chain = bool(model.chain or model.evolving)
-    return " At a chain's first row there is no earlier state, and its factor is the start's." * has_chain
+    if model.chain or model.evolving:
+        return " At a chain's first row there is no earlier state, and its factor is the start's."
+    return ""
 
 
 def likelihood(writer: Writer) -> Iterator[Block]:
     model, show, hidden = writer.model, writer.show, writer.derivation.joint.hidden
     seen, joint = Observed(), Probability.of([Observed(), Latents()] if hidden else [Observed()], THETA)
     names, true_values = [_hidden(writer, v) for v in hidden], writer.derivation.joint.true_values
-    yield ask("Write down the joint density and the log-likelihood." + " Is that easy to maximise?" * bool(hidden))
+    is_easy = " Is that easy to maximise?" if hidden else ""
+    yield ask(f"Write down the joint density and the log-likelihood.{is_easy}")
     first = _about_starts(model)
     if reach := max(variable.reach for variable in model.observed):
         rows = "row" if reach == 1 else f"{reach} rows"
@@ -127,13 +129,11 @@ def _factors(writer: Writer, unit: Index, values: dict[Expr, Expr], *, is_true: 
 
 
 def _joint(writer: Writer) -> Expr:
-    return _by_plates(
-        writer, lambda unit, inside: Factors(*_factors(writer, unit, {}, is_true=True), inside), lambda rows: rows
-    )
+    return _by_plates(writer, lambda unit, inside: Factors(*_factors(writer, unit, {}, is_true=True), inside))
 
 
-def _by_plates(writer: Writer, of_unit: Callable[[Index, Expr], Expr], series: Callable[[Expr], Expr]) -> Expr:
-    """Returns the product over all units. `of_unit` gives the factor of one, from that of all within it."""
+def _by_plates(writer: Writer, of_unit: Callable[[Index, Expr], Expr], chains: Iterable[Variable] = ()) -> Expr:
+    """Returns the product over all units, summed over the `chains`. `of_unit` gives one's factor from those within."""
     plates = [*(grouping.plate for grouping in writer.model.groupings), ROW]
     if writer.model.is_joint:
         product = Factors(*(Product(of_unit(unit, S.One), unit) for unit in plates))
@@ -141,7 +141,9 @@ def _by_plates(writer: Writer, of_unit: Callable[[Index, Expr], Expr], series: C
         product = S.One
         for at, unit in reversed(list(enumerate(plates))):
             product = Product(of_unit(unit, product), unit, *plates[:at][-1:])
-            product = series(product) if unit == ROW else product
+            if unit == ROW:
+                for chain in chains:
+                    product = (Summed if chain.states else Integrated)(product, Path(chain.entry))
     return of_unit(TABLE, product) if writer.model.has_once else product
 
 
@@ -150,13 +152,12 @@ def _marginal(writer: Writer) -> Expr:
     labels = {entry: c for entry, c in classes_of(writer).items() if c.variable.kind == "latent" and c.value == c.index}
     values = {entry: c.index for entry, c in labels.items() if not c.previous}
 
-    def without_latents(unit: Index, inside: Expr = S.One) -> Expr:
+    def without_latents(unit: Index, inside: Expr) -> Expr:
         density = Factors(*_factors(writer, unit, values), inside)
         latents = [v for v in writer.derivation.joint.hidden if v.unit == unit and not v.is_chain]
         latents = [v for v in latents if not _is_in_its_factor(writer, v)]
         latents = [] if model.is_joint and unit != ROW else latents
-        latents.sort(key=model.variables.index)
-        for variable in sorted(latents, key=lambda variable: (bool(variable.states), -latents.index(variable))):
+        for variable in sorted(latents, key=lambda latent: (bool(latent.states), -model.variables.index(latent))):
             if variable.entry in values:
                 density = Over(density, values[variable.entry])
             else:
@@ -164,12 +165,7 @@ def _marginal(writer: Writer) -> Expr:
                 density = (Summed if _is_discrete(variable) else Integrated)(density, hidden)
         return density
 
-    def without_chains(rows: Expr) -> Expr:
-        for chain in (variable for variable in model.latents if variable.is_chain):
-            rows = (Summed if chain.states else Integrated)(rows, Path(chain.entry))
-        return rows
-
-    marginal = _by_plates(writer, without_latents, without_chains)
+    marginal = _by_plates(writer, without_latents, [latent for latent in model.latents if latent.is_chain])
     if model.is_joint:
         for latent in (variable for variable in model.latents if variable.unit != ROW or variable.is_chain):
             marginal = Integrated(marginal, Path(latent.entry))

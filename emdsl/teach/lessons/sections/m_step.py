@@ -16,7 +16,7 @@ from emdsl.derive.elimination.tallies import Tallies
 from emdsl.derive.updates import Formula, System, Update
 from emdsl.teach.lessons.posteriors import SHORT
 from emdsl.teach.lessons.sections.expectation import goal
-from emdsl.teach.lessons.writer import Writer
+from emdsl.teach.lessons.writer import Writer, in_words
 from emdsl.typeset import forms
 from emdsl.typeset.blocks import Block, Display, Heading, Paragraph, ask, say, together
 from emdsl.typeset.equations import defining, equal
@@ -27,11 +27,7 @@ from emdsl.typeset.formulas.symbols import COMMA, GAP, ONE, Math, Matrix, Number
 from emdsl.typeset.updates import Direct, axes_of, may_leave_domain, why_rejected
 
 
-def m_step(writer: Writer) -> Iterator[Block]:
-    return _MStep(writer).blocks()
-
-
-class _MStep:
+class MStep:
     def __init__(self, writer: Writer) -> None:
         self.writer, self.q, self.solved = writer, writer.q, writer.updates
         self.model, self.show, self.sums, self.goal = writer.model, writer.show, writer.sums, goal(writer)
@@ -61,16 +57,14 @@ class _MStep:
         if not new:
             return
         kinds = {
-            "sum": self.sums.sums,
-            "mean": self.sums.means,
-            "centred sum": self.sums.scatters,
-            "sum of squared residuals": self.sums.squares,
+            "sum{s}": self.sums.sums,
+            "mean{s}": self.sums.means,
+            "centred sum{s}": self.sums.scatters,
+            "sum{s} of squared residuals": self.sums.squares,
         }
         counts = {kind: sum(statistic in group for statistic in new) for kind, group in kinds.items()}
-        said = [
-            kind if n == 1 else kind.replace("sum", "sums").replace("mean", "means") for kind, n in counts.items() if n
-        ]
-        yield say(f"Define the {', the '.join(said[:-1])}{' and the ' if said[1:] else ''}{said[-1]}")
+        said = ["the " + kind.format(s="s" if count > 1 else "") for kind, count in counts.items() if count]
+        yield say(f"Define {in_words(said)}")
         for definition in new:
             yield from self.writer.defined(definition)
         yield from self._about(new)
@@ -292,10 +286,10 @@ class _MStep:
 
     def _by_blocks(self, slope: Expr) -> Iterator[Block]:
         """Yields the way to compute the derivative of a matrix exponential."""
-        for change in [node for node in walk(slope) if isinstance(node, Change)][:1]:
+        if change := next((node for node in walk(slope) if isinstance(node, Change)), None):
             scalar, derivative = change.plain().as_independent(nodes.Expm, as_Add=False)
             matrix, direction = self.show.arguments(derivative)
-            direction = side_by_side([self.show(scalar) * (scalar != 1), direction])
+            direction = side_by_side([self.show(scalar), direction]) if scalar != 1 else direction
             axes, (_, entry, by) = derivative.bound, change.args
             name = self.show.tensor(entry.array[(*axes, *entry.indices[2:])], axes)
             yield say("The derivative of the matrix {} by {} is the upper right block of", name, self.show(by))
@@ -315,8 +309,9 @@ class _MStep:
             return say("These are the normal equations of least squares. They are linear, and are solved together.")
         cause = f"The derivation gives no formula, because {system.reason}."
         if system.on_rows:
-            promise = f" That is enough to keep the {self.writer.objective} from falling" * self.writer.is_monotone
-            as_em = f"{promise or ' That is a partial M-step'} (generalised EM)." * self.is_em
+            promise = f"enough to keep the {self.writer.objective} from falling"
+            promise = promise if self.writer.is_monotone else "a partial M-step"
+            as_em = f" That is {promise} (generalised EM)." if self.is_em else ""
             method = "Instead each iteration takes one Newton step, and shortens it until {} does not fall."
             return say(f"{cause} {method}{as_em}", self.name)
         return say(f"{cause} Instead we use Newton's method. The sums over the rows are worked out only once for that.")
@@ -350,7 +345,7 @@ class _MStep:
         if old := [array for array in reads(update) if array in later]:
             yield say(
                 "This is the maximum given {}, left at its current value for now. "
-                f"Such a conditional maximum{' (ECM)' * self.is_em} still cannot lower {{}}.",
+                f"Such a conditional maximum{' (ECM)' if self.is_em else ''} still cannot lower {{}}.",
                 self.writer.names(old),
                 self.name,
             )

@@ -10,7 +10,7 @@ from emdsl.typeset.blocks import Block, Paragraph, ask, warn
 def pitfalls(writer: Writer) -> Iterator[Block]:
     if writer.derivation.joint.hidden:
         yield ask("What can go wrong when EM is run on this model, and what would you do about it?")
-        yield from (*_maxima(writer), *_approximation(writer), *_symmetries(writer), *_edges(writer), _speed(writer))
+        yield from (*_maxima(writer), *_symmetries(writer), *_edges(writer), _speed(writer))
 
 
 def _maxima(writer: Writer) -> Iterator[Paragraph]:
@@ -19,9 +19,6 @@ def _maxima(writer: Writer) -> Iterator[Paragraph]:
         f"EM does not look for the highest maximum of the {writer.objective}. If there are several maxima, EM can "
         "stop at a lower one, or at a saddle point. Unless you know that there is only one, try several starts.",
     )
-
-
-def _approximation(writer: Writer) -> Iterator[Paragraph]:
     if writer.derivation.e_step.laplace:
         yield warn(
             "An approximation.",
@@ -81,10 +78,8 @@ def _edges(writer: Writer) -> Iterator[Paragraph]:
             "Start away from zero.",
             writer.names(shares),
         )
-    starts = [
-        a for a in shares if model.chain and model.chain.law and hazards.is_entry(model.chain.law["start"].body, a)
-    ]
-    if starts and not model.group:
+    law = model.chain.law if model.chain and not model.group else None
+    if starts := [share for share in shares if law and hazards.is_entry(law["start"].body, share)]:
         yield warn(
             "The start.",
             "A series has one first row, so {} tends to put all its weight on one state, and says little.",

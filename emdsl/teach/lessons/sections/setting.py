@@ -1,6 +1,6 @@
 """The opening of the lesson: the model, what its letters stand for, and each of its densities."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -160,13 +160,12 @@ def _letters(writer: Writer) -> Iterator[Paragraph]:
     if any(lag_of(ref) > 1 for variable in model.variables for ref in variable.lagged):
         yield say("{} is the place of row {} in its series.", show(STEP), show(ROW))
     for c in classes_of(writer).values():
+        name = show(c.entry)
         if c.value != c.index:
-            is_value = related(show(c.entry), "=", show(c.value))
-            yield say(
-                "We number the values of {} by {}, so that {}.", show(c.entry), _runs_over(show, c.index), is_value
-            )
+            is_value = related(name, "=", show(c.value))
+            yield say("We number the values of {} by {}, so that {}.", name, _runs_over(show, c.index), is_value)
         elif c.variable.kind == "latent":
-            yield say("{} takes the values {}.", show(c.entry), _runs_over(show, c.index))
+            yield say("{} takes the values {}.", name, _runs_over(show, c.index))
     if any(variable.axis for variable in model.variables):
         yield say("A letter without its last subscript is the vector of those entries, written as a column.")
     if given := [show(all_of(variable)) for variable in model.covariates]:
@@ -272,7 +271,7 @@ def _censored(writer: Writer, variable: Variable) -> Iterator[Block]:
         density = Exponential(at_unit(replaced(law.log_density(laws.Tensor(unknown.entry)), values)))
         equation = equal(density_of(writer, variable, values, is_true=True), density)
         yield from writer.numbered(unknown.array, *writer.by_case(equation))
-    kinds = [_window(show, at_unit, test, window) for test, window in censoring.windows(y).items()]
+    kinds = [_window(show, variable, test, window) for test, window in censoring.windows(y).items()]
     if variable.ends:
         low, high = (show(end[variable.unit]) for end in variable.ends)
         kinds = [say("Elsewhere it lies above {} and up to {}. An open end is that of its support.", low, high)]
@@ -282,13 +281,12 @@ def _censored(writer: Writer, variable: Variable) -> Iterator[Block]:
         say("We assume that the censoring tells us nothing more about the value."),
         say(f"So a {holder}'s factor is a density or a probability:"),
     )
-    logs = {test: law.log_mass(window) for test, window in censoring.windows(y).items()}
-    *cases, (_, recorded) = (
-        (at_unit(test), Exponential(forms.sifted(at_unit(replaced(tidy(log), values)))))
-        for test, log in ({censoring.is_exact(y): law.log_density(laws.Tensor(y))} | logs).items()
-    )
-    for test, factor in reversed(cases):
-        recorded = Either(test, factor, recorded)
+    logs = {censoring.is_exact(y): law.log_density(laws.Tensor(y))}
+    logs |= {test: law.log_mass(window) for test, window in censoring.windows(y).items()}
+    factors = {test: Exponential(forms.sifted(at_unit(replaced(tidy(log), values)))) for test, log in logs.items()}
+    _, recorded = factors.popitem()
+    for test, factor in reversed(factors.items()):
+        recorded = Either(at_unit(test), factor, recorded)
     yield from writer.numbered(variable.array, *writer.by_case(equal(density_of(writer, variable, values), recorded)))
 
 
@@ -312,11 +310,11 @@ def _hidden_rows(writer: Writer, variable: Variable) -> Iterator[Block]:
     yield from writer.numbered((variable.array, "hidden"), *writer.by_case(equal(density, Exponential(log_density))))
 
 
-def _window(show: Notation, at_unit: Callable[[Expr], Expr], test: Expr, window: laws.Window) -> Paragraph:
+def _window(show: Notation, variable: Variable, test: Expr, window: laws.Window) -> Paragraph:
     is_left = bool(window.low.is_infinite)
     side = "{} or less" if is_left else "{} or more" if window.is_closed else "above {}"
-    end = window.high if is_left else window.low
-    return say(f"Where {{}}, it is only known to be {side}.", show.test(at_unit(test)), show(at_unit(end)))
+    end = _at_unit(variable, window.high if is_left else window.low)
+    return say(f"Where {{}}, it is only known to be {side}.", show.test(_at_unit(variable, test)), show(end))
 
 
 def _priors(writer: Writer) -> Iterator[Block]:

@@ -13,6 +13,7 @@ from emdsl.derive.definitions import Definition, collect
 from emdsl.derive.elimination.operations import Factorise, Kalman
 from emdsl.derive.updates import Ascent, Formula, Rotation, System
 from emdsl.errors import FitError, listing, plural
+from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block as Rows
 from emdsl.teach.lessons.numbers.arithmetic import spelt_out
 from emdsl.teach.lessons.numbers.calculator import Calculator
@@ -33,7 +34,6 @@ SAFEGUARDED = (
     "We take one step towards the root of {}. It has safeguards, so a plain Newton step need not give the same values. "
     "Any step that climbs will do, and ours gives"
 )
-Params = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,11 +52,7 @@ class Example:
     log_priors: tuple[float, float]  # at both
 
 
-def worked(writer: Writer, example: Example) -> Iterator[Block]:
-    return _Worked(writer, example).blocks()
-
-
-class _Worked:
+class Worked:
     def __init__(self, writer: Writer, example: Example) -> None:
         self.writer, self.solved, self.example = writer, writer.updates, example
         self.model, self.show = writer.model, writer.show
@@ -256,13 +252,13 @@ class _Worked:
         writer, calculator, done = self.writer, self.calculator, set()
         for update in self.solved.effective:
             if isinstance(update, System):
-                counts = [writer.sums.plain(update.terms)] * self.solved.has_counts(update)
+                counts = [writer.sums.plain(update.terms)] if self.solved.has_counts(update) else []
                 needed, last = writer.sums.needed_by(*counts), self._numeric(update)
             else:
                 formula = Definition(*self.solved.briefly(update).sides)
                 needed, last = writer.sums.needed_by(formula.value), self._formula(update, formula)
-            for statistic in (statistic for statistic in needed if statistic.ref.array in writer.numbers):
-                if (array := statistic.ref.array) not in done:
+            for statistic in needed:
+                if (array := statistic.ref.array) in writer.numbers and array not in done:
                     done.add(array)
                     calculator.define(statistic)
                     yield from spelt_out(self.figures, statistic, "=", writer.numbers[array])
