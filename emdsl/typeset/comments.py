@@ -89,7 +89,7 @@ def obstacle(model: Model, blocked: NoClosedForm) -> ModelError:
     name, term = blocked.unknown.variable.name, written(Notation(model)(blocked.expr))
     variable, span = blocked.unknown.variable, blocked.term.owner.span
     hidden = {array.name.removeprefix("#at ") for array in arrays(blocked.expr) if array.role != "data"}
-    for cells in (other for other in model.observed if other.name in hidden and not other.states):
+    if cells := next((other for other in model.observed if other.name in hidden and not other.states), None):
         cause = f"in the term {term} a missing cell of {cells.name} meets {name}, which ties many rows together"
         fix = f"Fill in those cells, as by 'emdsl impute' from a model without {name}, or remove their rows."
         return ModelError(span, f"{cause}, and the two have no exact posterior", fix)

@@ -43,11 +43,7 @@ def shared_factors(terms: Iterable[Expr]) -> set[Expr]:
 
 def collected(expr: Expr, array: Array) -> Expr:
     """Brings like terms in the array together: T log(p) + (N - T) log(1 - p)."""
-    if isinstance(expr, nodes.Over):
-        return total(collected(expr.body, array), *expr.bound)
     if expr.has(nodes.Binder):
-        return Add(*(collected(term, array) for term in expr.args)) if isinstance(expr, Add) else expr
-    if not holds(expr, array):
         return expr
     parts: dict[Expr, list[Expr]] = {}
     for piece in separate(expr, lambda e: holds(e, array), lambda e: arrays(e) != (array,)):
@@ -211,9 +207,10 @@ def with_log_ratios(expr: Expr) -> Expr:
     """Rewrites k (log t - log s) as k log(t/s), whose exponential is the power of a Weibull density."""
 
     def joined(factor: Expr) -> Expr:
-        for above, below in itertools.permutations(factor.args) if factor.is_Add and len(factor.args) == 2 else ():
-            if isinstance(above, Log) and isinstance(-below, Log):
-                return Log(above.args[0] / (-below).args[0])
+        if factor.is_Add and len(factor.args) == 2:
+            for above, below in itertools.permutations(factor.args):
+                if isinstance(above, Log) and isinstance(-below, Log):
+                    return Log(above.args[0] / (-below).args[0])
         return factor
 
     def rule(node: Expr) -> Expr:
@@ -349,11 +346,6 @@ def unlogged(expr: Expr) -> Expr:
         return Log(exp_of(node)) if isinstance(node, Ref) and node.array.look and node.array.look.is_log else node
 
     return rewrite(expr, rule)
-
-
-def primed(index: Index, taken: Iterable[Index]) -> Index:
-    """Returns an index of the same kind whose name is not taken."""
-    return Index(index.fresh(taken).name, index.size, index.kind, index.of)
 
 
 def unshadowed(expr: Expr, outer: frozenset[Index]) -> Expr:

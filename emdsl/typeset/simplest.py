@@ -61,7 +61,7 @@ def _shortened(expr: Expr) -> Expr:
         joined = under_one_mask(expr)
         return Add(*map(_shortened, Add.make_args(joined))) if letters(joined) < letters(expr) else expr
     common = Mul(*shared_factors(expr.args))
-    return factorised(expr) if common.is_number else common * factorised(Add(*(term / common for term in expr.args)))
+    return _factorised(expr) if common.is_number else common * _factorised(Add(*(term / common for term in expr.args)))
 
 
 def _nested(expr: Expr) -> Expr:
@@ -76,7 +76,7 @@ def _nested(expr: Expr) -> Expr:
     return upright(factor * Add(*(term / factor for term in terms))) + expr - Add(*terms)
 
 
-def factorised(terms: Expr) -> Expr:
+def _factorised(terms: Expr) -> Expr:
     """Tries the sum as one product, and as a sum with one term for each product of the functions in it."""
     functions: dict[Expr, sympy.Symbol] = {}
     rational = _as_rational(terms, functions)

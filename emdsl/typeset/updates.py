@@ -27,13 +27,13 @@ from emdsl.typeset.equations import Equation, equal
 from emdsl.typeset.formulas.arrangement import minus_signs
 from emdsl.typeset.formulas.phrases import Slope
 from emdsl.typeset.formulas.shapes import Change, Direction, Ratio, Terms
-from emdsl.typeset.simplest import factorised, letters, simplest, upright
+from emdsl.typeset.simplest import letters, simplest, upright
 from emdsl.typeset.sums import Sums
 from emdsl.typeset.terms import Expectation
 
 MOST_ENTRIES = 64  # of one array that get an equation each
 MANY_EQUATIONS, FIRST_FEW = 8, 3  # of a larger system, only the first few are printed
-SAVING = (20, 1)  # letters, for which an argument gets a name, and for which a probability does
+SAVING = 20  # letters, for which an argument gets a name. A probability gets one whenever it is repeated
 LONG_SLOPE = 60  # letters, from which the other updates are not written into a slope
 LONG_UPDATE = 24  # letters, from which an update keeps the names of its sums of squares
 
@@ -198,8 +198,6 @@ class Updates:
     def _solution(self, update: Formula) -> Definition:
         value = self.sums.written_out(self.as_told(update).value)
         top, bottom = map(simplest, fraction(value)) if self.q and isinstance(update, updates.Root) else (value, 1)
-        if isinstance(bottom, Mul) and any(factor.is_Add and arrays(factor, "param") for factor in bottom.args):
-            top, bottom = fraction(factorised(top / bottom))  # a bracket may cancel
         return Definition(update.target, min(value, top / bottom, key=letters))
 
     def assignment(self, update: Formula) -> Equation:
@@ -305,7 +303,8 @@ class Updates:
     def _shorthands_for(self, slopes: list[Expr]) -> tuple[Definition, ...]:
         """Names each probability, and each long argument of a function, that the slopes would repeat."""
         counts = Counter(part for slope in slopes for part in _nameable(slope) if arrays(part, "param"))
-        named = [part for part, n in counts.items() if (n - 1) * letters(part) >= SAVING[isinstance(part, Logistic)]]
+        repeated = {part: (count - 1) * letters(part) for part, count in counts.items() if count > 1}
+        named = [part for part, saving in repeated.items() if saving >= SAVING or isinstance(part, Logistic)]
         named = [part for part in named if not any(other != part and other.has(part) for other in named)]
         for part in (part for part in named if part not in self.shorthands):
             look = Look("P" if isinstance(part, Logistic) else "ζ")

@@ -154,8 +154,8 @@ class Posteriors:
                 yield self.gaps[line]
                 yield from map(self.definition, line.gains)
                 return
-            for form in _forms_in(line) if isinstance(line, Distances) else ():
-                if form not in self.distances:
+            if isinstance(line, Distances):
+                for form in (form for form in _forms_in(line) if form not in self.distances):
                     array = Array(f"#distance{len(self.distances)}", "posterior", 0, look=Look("δ"))
                     self.distances[form] = Definition(array[ordered(free(form))], self.plain(form))
                     yield self.distances[form]
@@ -192,9 +192,8 @@ class Posteriors:
     def _messages(self, step: ForwardBackward) -> Messages:
         k, j, scale = step.state.index, step.state.previous, forms.exp_of(step.evidence)
         assert j
-        e, a, alpha, beta = (
-            Array(f"#{letter}", "posterior", 0, look=Look(letter))[step.conditional.indices] for letter in "eaαβ"
-        )
+        places = step.conditional.indices
+        e, a, alpha, beta = (Array(f"#{letter}", "posterior", 0, look=Look(letter))[places] for letter in "eaαβ")
         start, emission = _without_start(self.plain(step.log_joint.value))
         moves = self.definition(step.log_transition)
         is_entry = isinstance(log := moves.value.args[0], Log) and isinstance(log.args[0], Ref)

@@ -91,10 +91,8 @@ class Writer:
         cases = forms.cases(self.model, equation.sides[-1])
         if cases == [{}] or not set(cases[0]).isdisjoint(equation.axes):
             return [equation]
-        lines = (
-            tuple(forms.with_known_entries(self.model, rename(side, case)) for side in equation.sides) for case in cases
-        )
-        return [replace(equation, sides=sides, computed=equation.computed or computed) for sides in lines]
+        lines = ([forms.with_known_entries(self.model, rename(side, at)) for side in equation.sides] for at in cases)
+        return [replace(equation, sides=tuple(sides), computed=equation.computed or computed) for sides in lines]
 
     def defined(self, definition: Definition, *further: Expr) -> Iterator[Display]:
         return self.numbered(definition.ref.array, *self.stated(definition, *further))

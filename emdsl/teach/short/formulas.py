@@ -12,7 +12,7 @@ from emdsl.algebra.bessel import LogBessel
 from emdsl.algebra.indices import arrays, free, opened, unnest
 from emdsl.algebra.normal import LogNormalDensity, LogPhi
 from emdsl.algebra.numbers import common_number, factors_of
-from emdsl.algebra.symbols import ROW, Array, Index, Ref
+from emdsl.algebra.symbols import ROW, Index, Ref
 from emdsl.algebra.tails import LogMass
 from emdsl.codegen.numpy.text import PRODUCT, Code, call, listed, number
 from emdsl.teach.short.arrays import Axes, Value, common_axes, contracted, entrywise, operated, rows_first
@@ -52,7 +52,7 @@ class Translator:
     def __call__(self, expr: Expr) -> Value:
         match expr:
             case Ref():
-                return self._entry(expr)
+                return self._indexed(*self.scope.entry(expr))
             case Index() if self._is_chosen(expr):
                 return operated(self._position(expr), "+", ONE)
             case Index():
@@ -100,8 +100,7 @@ class Translator:
         lookups = self.scope.lookups
         return self._position(lookups[place]) if place in lookups else Value(self.scope.read("group"), (ROW,))
 
-    def _entry(self, ref: Ref, as_log: bool = False) -> Value:
-        code, places = self.scope.entry(ref, as_log)
+    def _indexed(self, code: Code, places: Sequence[Expr]) -> Value:
         positions = {at: self._position(places[at]) for at in self._listed(places)}
         shared = common_axes(list(positions.values())) if positions else ()
         slots = [
@@ -166,7 +165,7 @@ class Translator:
     def _function(self, expr: Expr) -> Value:
         first = expr.args[0]
         if isinstance(expr, special.Log) and self._is_kept_as_log(expr):
-            return self._entry(first, as_log=True)
+            return self._indexed(*self.scope.entry(first, as_log=True))
         if isinstance(expr, special.Log) and isinstance(first, sympy.exp):
             return self(first.args[0])
         if isinstance(expr, sympy.exp) and isinstance(first, special.Log):
@@ -188,7 +187,7 @@ class Translator:
     def _test(self, expr: Expr) -> Value:
         """Translates a condition, to truth values where NumPy can give those."""
         if isinstance(expr, nodes.Seen):
-            return self._entry(self.scope.seen(expr.args[0]))
+            return self(self.scope.seen(expr.args[0]))
         if not isinstance(expr, nodes.Condition):
             return _times([self._test(factor) for factor in expr.args]) if isinstance(expr, Mul) else self(expr)
         if isinstance(expr, nodes.Inside):
@@ -231,9 +230,7 @@ class Translator:
         matrix = self.filled(body, (*batch, *expr.bound))
         if isinstance(expr, nodes.LogDet):
             return Value(call("np.linalg.slogdet", matrix).then("[1]"), batch)
-        inverse = Array(f"#inverse {matrix}", "posterior")
-        self.scope.lent[inverse] = call("np.linalg.inv", matrix)
-        return Translator(self.scope, False)._entry(inverse[(*batch, *expr.args[3:])])
+        return Translator(self.scope, False)._indexed(call("np.linalg.inv", matrix), (*batch, *expr.args[3:]))
 
     def _over(self, expr: Expr) -> Value:
         """Translates a sum. Inside one over groups or levels, their index no longer means that of the row."""
@@ -257,12 +254,7 @@ class Translator:
             by_group = call("np.add.reduceat", inner.filled(terms, axes), self.scope.read("starts"))
             sums = Value(by_group, (*groups, *axes[1:]))
         back = {twin: level for level, twin in twins.items()}
-        sums = Value(sums.code, tuple(back.get(axis, axis) for axis in sums.axes))
-        if not (self.on_rows and levels):
-            return sums
-        array = Array(f"#sums {sums.code}", "posterior")
-        self.scope.lent[array] = sums.code
-        return self._entry(array[sums.axes])
+        return Value(sums.code, tuple(back.get(axis, axis) for axis in sums.axes))
 
     def _summed(self, body: Expr, over: Sequence[Index]) -> Value:
         scale, factors = factors_of(body)

@@ -48,7 +48,6 @@ class Scope:
         self.identifiers = Identifiers(reserved, self.model.names)
         self.names: dict[Array | str, str] = {}
         self.logs: set[Array] = set()  # arrays of which the log is kept, as they may underflow
-        self.lent: dict[Array, Code] = {}  # values that are indexed as if they were arrays
         self.function, self.parts = Function(), 0
 
     def name(self, key: Ref | str) -> str:
@@ -85,8 +84,6 @@ class Scope:
     def entry(self, ref: Ref, as_log: bool = False) -> tuple[Code, Sequence[Expr]]:
         """Returns the code for an entry's array, and its places in the order of that array's axes."""
         array, places = ref.array, ref.indices
-        if array in self.lent:
-            return self.lent[array], places
         if is_slot_mask(self.model, array):
             return Code(f"(1.0 * ({self.read(self.model.param(array.name.removeprefix('slots_')).entry)} > 0))"), places
         if array in (FIRST.array, LATER.array):

@@ -50,9 +50,7 @@ def _is_log(factor: Expr) -> bool:
 def exponential(show: Show, log: Expr) -> Math:
     """Writes exp(log): c log(a) becomes a^c, a sum of logs a product, and the rest stays inside exp."""
     factors, rest = {kind: list[Math]() for kind in KINDS}, []
-    log = log.replace(
-        lambda node: isinstance(node, Log) and isinstance(node.args[0], sympy.exp), lambda node: node.args[0].args[0]
-    )
+    log = log.replace(Log, lambda argument: argument.args[0] if isinstance(argument, sympy.exp) else Log(argument))
     terms = Add.make_args(under_one_mask(under_one_sum(log)))
     under_root = [term for term in terms if isinstance(-2 * term, Log | sympy.log)]
     terms = tuple(term for term in terms if term not in under_root)

@@ -104,8 +104,6 @@ def _is_count(model: Model, expr: Expr) -> bool:
     laws = [(variable, law) for variable in model.variables for law in variable.branches]
     counted = [(variable.entry, *refs(law.support.high)) for variable, law in laws if law.support.whole]
     counts = {ref.array for entries in counted for ref in entries}
-    if isinstance(expr, sympy.Integer):
-        return expr > 1
     bare = [term.as_coeff_Mul() for term in Add.make_args(expr) if not (term.is_Integer and term > 0)]
     return all(abs(number) == 1 and getattr(rest, "array", None) in counts for number, rest in bare)
 

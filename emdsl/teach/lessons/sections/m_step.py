@@ -252,9 +252,8 @@ class MStep:
         if self.solved.has_counts(system):
             yield say(f"As a sum over the rows, each derivative of {writer.cite(self._source)} is")
             on_rows = self.solved.equations(system, self.goal, on_rows=True)
-            yield from writer.with_shorthands(
-                (system, "rows"), [replace(line, sides=line.sides[:2]) for line in on_rows]
-            )
+            without_zero = [replace(line, sides=line.sides[:2]) for line in on_rows]
+            yield from writer.with_shorthands((system, "rows"), without_zero)
             are_binary = all(outcome.states == (0, 2) for outcome in self.model.observed)
             totals = "how many of those answer each item with 1" if are_binary else "the totals of their outcomes"
             yield say(

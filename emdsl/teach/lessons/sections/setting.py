@@ -7,7 +7,7 @@ from functools import partial
 from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra.identities import tidy
-from emdsl.algebra.indices import all_indices, arrays, holds, rename, replaced, summands, walk
+from emdsl.algebra.indices import arrays, holds, rename, replaced, summands, walk
 from emdsl.algebra.nodes import Delta, Pick, Rows
 from emdsl.algebra.plates import FIRST, STEP, up_to_row
 from emdsl.algebra.symbols import ROW, Index, Look, Ref, lag_of
@@ -377,7 +377,6 @@ def _density(writer: Writer, variable: Variable) -> Equation:
         discrete = classes_of(writer).get(variable.entry)
         beside = [variable.entry, law["p"].body, *values.values()]
         label = discrete.index if discrete else index_over(law.support.high, *beside)
-        label = forms.primed(label, all_indices(*beside))
         value = replaced(_at_unit(variable, law["p"].at(label)), values)
         return equal(density_of(writer, variable, values | {variable.entry: label}), value)
     is_normal = any(isinstance(branch, MvNormal) for branch in law.branches)
