@@ -343,11 +343,13 @@ class EStep:
         else:
             yield say(f"Then it takes in the state's own row. {update}")
         yield from self._defined(*steps.update)
-        pull = [self.show(whole(ref, *step.axes[:1])) for name, ref in step.results.items() if name == "pull"]
-        less = ", less half the product of {} with the change in that mean" if pull else ""
         density = "By Bayes' rule, the log of a row's density given those before is its own terms at the filtered mean"
         if loglik is None:
-            yield from (say(f"{density}{less}, plus", *pull), *self._defined(*steps.evidence))
+            sentence = say(f"{density}, plus")
+            if "pull" in step.results:
+                pull = self.show(whole(step.results["pull"], *step.axes[:1]))
+                sentence = say(f"{density}, less half the product of {{}} with the change in that mean, plus", pull)
+            yield from (sentence, *self._defined(*steps.evidence))
         yield from self._told(smoother, *steps.smooth)
         yield say("These are given all the rows. A move contains two states, so Q also needs their covariance:")
         yield from self._defined(*steps.cross)

@@ -41,11 +41,15 @@ LOG_PRIOR = Log(Probability.of([THETA]))
 
 
 def _about_starts(model: Model) -> str:
+    said = ""
     if any(lag_of(ref) > 1 for state in model.evolving for ref in state.lagged):
-        return " In the first rows, which lack the earlier states that it needs, a chain's factor is the start's."
-    if model.chain or model.evolving:
-        return " At a chain's first row there is no earlier state, and its factor is the start's."
-    return ""
+        said = " In the first rows, which lack the earlier states that it needs, a chain's factor is the start's."
+    elif model.chain or model.evolving:
+        said = " At a chain's first row there is no earlier state, and its factor is the start's."
+    if reach := max(variable.reach for variable in model.observed):
+        rows = "row" if reach == 1 else f"{reach} rows"
+        said += f" We condition on the first {rows} of a series: a factor that would need an earlier row is left out."
+    return said
 
 
 def likelihood(writer: Writer) -> Iterator[Block]:
@@ -55,9 +59,6 @@ def likelihood(writer: Writer) -> Iterator[Block]:
     is_easy = " Is that easy to maximise?" if hidden else ""
     yield ask(f"Write down the joint density and the log-likelihood.{is_easy}")
     first = _about_starts(model)
-    if reach := max(variable.reach for variable in model.observed):
-        rows = "row" if reach == 1 else f"{reach} rows"
-        first += f" We condition on the first {rows} of a series: a factor that would need an earlier row is left out."
     of_rows = ((v.array, "hidden") for v in hidden if writer.derivation.joint.hides_rows(v))
     factors = writer.cite(*(true_values.get(v.name, v).array for v in model.variables if v.law), *of_rows)
     if hidden:
