@@ -37,13 +37,13 @@ from emdsl.typeset.formulas.phrases import Expect, Phrase
 MAX_CASES = 12  # of one formula that get a line each
 
 
+def shared_factors(terms: Iterable[Expr]) -> set[Expr]:
+    return set.intersection(*(set(Mul.make_args(term)) for term in terms))
+
+
 def collected(expr: Expr, array: Array) -> Expr:
     """Brings like terms in the array together: T log(p) + (N - T) log(1 - p)."""
-    if isinstance(expr, nodes.Over):
-        return total(collected(expr.body, array), *expr.bound)
     if expr.has(nodes.Binder):
-        return Add(*(collected(term, array) for term in expr.args)) if isinstance(expr, Add) else expr
-    if not holds(expr, array):
         return expr
     parts: dict[Expr, list[Expr]] = {}
     for piece in separate(expr, lambda e: holds(e, array), lambda e: arrays(e) != (array,)):
@@ -128,7 +128,7 @@ def over_rows_once(expr: Expr) -> Expr:
         by_place.setdefault(guard if is_place(guard) else S.One, []).append(rest if is_place(guard) else body)
     joined = []
     for place, parts in by_place.items():
-        shared = Mul(*set.intersection(*({f for f in Mul.make_args(part) if not f.is_number} for part in parts)))
+        shared = Mul(*(factor for factor in shared_factors(parts) if not factor.is_number))
         joined.append(rows(nodes.Masked(place, shared * Add(*(part / shared for part in parts)))))
     return Add(*joined, *(term for term in terms if term not in sums))
 
@@ -207,9 +207,10 @@ def with_log_ratios(expr: Expr) -> Expr:
     """Rewrites k (log t - log s) as k log(t/s), whose exponential is the power of a Weibull density."""
 
     def joined(factor: Expr) -> Expr:
-        for above, below in itertools.permutations(factor.args) if factor.is_Add and len(factor.args) == 2 else ():
-            if isinstance(above, Log) and isinstance(-below, Log):
-                return Log(above.args[0] / (-below).args[0])
+        if factor.is_Add and len(factor.args) == 2:
+            for above, below in itertools.permutations(factor.args):
+                if isinstance(above, Log) and isinstance(-below, Log):
+                    return Log(above.args[0] / (-below).args[0])
         return factor
 
     def rule(node: Expr) -> Expr:
@@ -265,9 +266,8 @@ def with_deltas_outside(expr: Expr) -> Expr:
     def rule(node: Expr) -> Expr:
         if not isinstance(node, nodes.Masked | nodes.Rows | nodes.Over):
             return node
-        body = node.args[isinstance(node, nodes.Masked)]
-        terms = Add.make_args(body)
-        delta = Mul(*filter(is_kronecker, set.intersection(*(set(Mul.make_args(term)) for term in terms))))
+        terms = Add.make_args(node.args[1] if isinstance(node, nodes.Masked) else node.args[0])
+        delta = Mul(*filter(is_kronecker, shared_factors(terms)))
         if delta == 1:
             return node
         rest = Add(*(term / delta for term in terms))
@@ -346,11 +346,6 @@ def unlogged(expr: Expr) -> Expr:
         return Log(exp_of(node)) if isinstance(node, Ref) and node.array.look and node.array.look.is_log else node
 
     return rewrite(expr, rule)
-
-
-def primed(index: Index, taken: Iterable[Index]) -> Index:
-    """Returns an index of the same kind whose name is not taken."""
-    return Index(index.fresh(taken).name, index.size, index.kind, index.of)
 
 
 def unshadowed(expr: Expr, outer: frozenset[Index]) -> Expr:

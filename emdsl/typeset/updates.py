@@ -27,13 +27,13 @@ from emdsl.typeset.equations import Equation, equal
 from emdsl.typeset.formulas.arrangement import minus_signs
 from emdsl.typeset.formulas.phrases import Slope
 from emdsl.typeset.formulas.shapes import Change, Direction, Ratio, Terms
-from emdsl.typeset.simplest import factorised, letters, simplest, upright
+from emdsl.typeset.simplest import letters, simplest, upright
 from emdsl.typeset.sums import Sums
 from emdsl.typeset.terms import Expectation
 
 MOST_ENTRIES = 64  # of one array that get an equation each
 MANY_EQUATIONS, FIRST_FEW = 8, 3  # of a larger system, only the first few are printed
-SAVING = (20, 1)  # letters, for which an argument gets a name, and for which a probability does
+SAVING = 20  # letters, for which an argument gets a name. A probability gets one whenever it is repeated
 LONG_SLOPE = 60  # letters, from which the other updates are not written into a slope
 LONG_UPDATE = 24  # letters, from which an update keeps the names of its sums of squares
 
@@ -100,15 +100,15 @@ def _in_lowest_terms(slope: Expr, target: Ref) -> Expr:
     """Cancels what the sums in a slope share, as 1 - φ² and φ - 1 do. That does not move its zero."""
     outsides, insides = zip(*(_split(term, target) for term in Add.make_args(slope)))
     products = [upright(outside.factor()) for outside in outsides]
-    shared = Mul(*set.intersection(*(set(Mul.make_args(product)) for product in products)))
+    shared = Mul(*forms.shared_factors(products))
     return Add(*(product / shared * inside for product, inside in zip(products, insides)))
 
 
 def _without_shared_factors(slope: Expr) -> Expr:
     """Drops the factors that all the terms share, which do not move the slope's zero."""
-    terms = [Mul.make_args(term) for term in Add.make_args(slope)]
-    shared = [f for f in terms[0] if all(f in term for term in terms) and not f.has(nodes.Rows, nodes.Binder, Add)]
-    return Add(*(Mul(*(factor for factor in term if factor not in shared)) for term in terms))
+    terms = Add.make_args(slope)
+    shared = [factor for factor in forms.shared_factors(terms) if not factor.has(nodes.Rows, nodes.Binder, Add)]
+    return Add(*(Mul(*(factor for factor in Mul.make_args(term) if factor not in shared)) for term in terms))
 
 
 class Updates:
@@ -198,8 +198,6 @@ class Updates:
     def _solution(self, update: Formula) -> Definition:
         value = self.sums.written_out(self.as_told(update).value)
         top, bottom = map(simplest, fraction(value)) if self.q and isinstance(update, updates.Root) else (value, 1)
-        if isinstance(bottom, Mul) and any(factor.is_Add and arrays(factor, "param") for factor in bottom.args):
-            top, bottom = fraction(factorised(top / bottom))  # a bracket may cancel
         return Definition(update.target, min(value, top / bottom, key=letters))
 
     def assignment(self, update: Formula) -> Equation:
@@ -305,7 +303,8 @@ class Updates:
     def _shorthands_for(self, slopes: list[Expr]) -> tuple[Definition, ...]:
         """Names each probability, and each long argument of a function, that the slopes would repeat."""
         counts = Counter(part for slope in slopes for part in _nameable(slope) if arrays(part, "param"))
-        named = [part for part, n in counts.items() if (n - 1) * letters(part) >= SAVING[isinstance(part, Logistic)]]
+        repeated = {part: (count - 1) * letters(part) for part, count in counts.items() if count > 1}
+        named = [part for part, saving in repeated.items() if saving >= SAVING or isinstance(part, Logistic)]
         named = [part for part in named if not any(other != part and other.has(part) for other in named)]
         for part in (part for part in named if part not in self.shorthands):
             look = Look("P" if isinstance(part, Logistic) else "ζ")

@@ -80,8 +80,7 @@ class Writer:
             yield from self.numbered(short.ref.array, shorthand(short))
 
     def cite(self, *keys: Hashable) -> str:
-        *others, last = (f"({number})" for number in sorted({self.numbers[key] for key in keys}))
-        return f"{', '.join(others)} and {last}" if others else last
+        return in_words(f"({number})" for number in sorted({self.numbers[key] for key in keys}))
 
     def stated(self, definition: Definition, *further: Expr) -> list[Equation]:
         equation = replace(defining(self.model, definition, *further), relations=self.sign(definition))
@@ -92,10 +91,8 @@ class Writer:
         cases = forms.cases(self.model, equation.sides[-1])
         if cases == [{}] or not set(cases[0]).isdisjoint(equation.axes):
             return [equation]
-        lines = (
-            tuple(forms.with_known_entries(self.model, rename(side, case)) for side in equation.sides) for case in cases
-        )
-        return [replace(equation, sides=sides, computed=equation.computed or computed) for sides in lines]
+        lines = ([forms.with_known_entries(self.model, rename(side, at)) for side in equation.sides] for at in cases)
+        return [replace(equation, sides=tuple(sides), computed=equation.computed or computed) for sides in lines]
 
     def defined(self, definition: Definition, *further: Expr) -> Iterator[Display]:
         return self.numbered(definition.ref.array, *self.stated(definition, *further))
@@ -112,7 +109,13 @@ class Writer:
         return (script,)
 
 
-def listed(items: Iterable[Math]) -> Math:
+def in_words(items: Iterable[str]) -> str:
     """Returns the items as "a, b and c"."""
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def listed(items: Iterable[Math]) -> Math:
+    """Returns the formulas as "a, b and c"."""
     parts = list(items)
     return join([join(parts[:-1], COMMA), *parts[-1:]], *word(" and "))

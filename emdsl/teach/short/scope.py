@@ -17,8 +17,8 @@ from emdsl.typeset.forms import is_slot_mask
 from emdsl.typeset.formulas.letters import GREEK
 
 IMPORTS = {
-    "scipy.optimize": ["least_squares"],
-    "scipy.special": ["digamma", "expit", "gammaln", "iv", "log_ndtr", "logsumexp", "polygamma", "xlogy"],
+    "scipy.optimize": {"least_squares"},
+    "scipy.special": {"digamma", "expit", "gammaln", "iv", "log_ndtr", "logsumexp", "polygamma", "xlogy"},
 }
 RESERVED = "np e_step m_step fit solve slopes data params max_iter tol iteration loglik objective before gain previous"
 GREEK_NAMES = {letter: name for name, letter in GREEK.items()}
@@ -48,7 +48,6 @@ class Scope:
         self.identifiers = Identifiers(reserved, self.model.names)
         self.names: dict[Array | str, str] = {}
         self.logs: set[Array] = set()  # arrays of which the log is kept, as they may underflow
-        self.lent: dict[Array, Code] = {}  # values that are indexed as if they were arrays
         self.function, self.parts = Function(), 0
 
     def name(self, key: Ref | str) -> str:
@@ -74,7 +73,7 @@ class Scope:
         prefix, accent = "log" if array in self.logs else "", getattr(script.base, "accent", "")
         spelt = "_".join(filter(None, [prefix, base + written(script.below), accent, below, above])).replace("′", "")
         name = "".join(GREEK_NAMES.get(letter, letter) for letter in spelt)
-        return name + "_" * keyword.iskeyword(name)
+        return f"{name}_" if keyword.iskeyword(name) else name
 
     def read(self, key: Ref | str) -> Code:
         name = self.name(key)
@@ -85,8 +84,6 @@ class Scope:
     def entry(self, ref: Ref, as_log: bool = False) -> tuple[Code, Sequence[Expr]]:
         """Returns the code for an entry's array, and its places in the order of that array's axes."""
         array, places = ref.array, ref.indices
-        if array in self.lent:
-            return self.lent[array], places
         if is_slot_mask(self.model, array):
             return Code(f"(1.0 * ({self.read(self.model.param(array.name.removeprefix('slots_')).entry)} > 0))"), places
         if array in (FIRST.array, LATER.array):

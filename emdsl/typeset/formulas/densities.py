@@ -50,9 +50,7 @@ def _is_log(factor: Expr) -> bool:
 def exponential(show: Show, log: Expr) -> Math:
     """Writes exp(log): c log(a) becomes a^c, a sum of logs a product, and the rest stays inside exp."""
     factors, rest = {kind: list[Math]() for kind in KINDS}, []
-    log = log.replace(
-        lambda node: isinstance(node, Log) and isinstance(node.args[0], sympy.exp), lambda node: node.args[0].args[0]
-    )
+    log = log.replace(Log, lambda argument: argument.args[0] if isinstance(argument, sympy.exp) else Log(argument))
     terms = Add.make_args(under_one_mask(under_one_sum(log)))
     under_root = [term for term in terms if isinstance(-2 * term, Log | sympy.log)]
     terms = tuple(term for term in terms if term not in under_root)
@@ -126,9 +124,10 @@ def _product(show: Show, total: Expr) -> Math:
     body, signs = total.args[0], []
     if isinstance(total, nodes.Rows):
         signs.append(join([show(index) for index in (ROW, *total.args[1:])], IN))
-    for index in total.bound if isinstance(total, nodes.Over) else ():
-        below, body = guarded_limit(show, show(index), under_one_mask(body), index)
-        signs.append(below)
+    else:
+        for index in total.bound:
+            below, body = guarded_limit(show, under_one_mask(body), index)
+            signs.append(below)
     return join([*((Big("∏", below),) for below in signs), exponential(show, body)], GAP)
 
 
