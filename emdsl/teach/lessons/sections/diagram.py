@@ -102,10 +102,10 @@ def _plates(show: Notation, variables: list[Variable], nodes: dict[str, Figure])
     boxes = [_plate([outermost[v.name] for v in variables if v.unit == ROW], show(count), 2 * MARGIN)]
     for at, unit in reversed(list(enumerate(plates))):
         members, size = [outermost[v.name] for v in variables if v.unit == unit], show(unit.size)
-        if model.is_crossed:  # they stand apart, since a drawing cannot show three that overlap
-            boxes.append(_plate(members, size))
-        else:  # an inner plate counts the groups in one outer group
+        if not model.is_crossed:  # an inner plate counts the groups in one outer group
             boxes.append(_plate([boxes[-1], *members], subscripted(size, show(plates[at - 1])) if at else size))
+        elif members:  # crossed ones stand apart, since a drawing cannot show three that overlap
+            boxes.append(_plate(members, size))
     return [*reversed(boxes), *columns.values()]
 
 
