@@ -56,11 +56,11 @@ def bundled(name, **consts):
     return emdsl.load(name, **consts)
 
 
-def at(text, data, **params):
-    """A fit with these values in place of its estimates."""
+def at(text, data, recalls=False, **params):
+    """A fit with these values in place of its estimates. If it `recalls`, it keeps what they say of its groups."""
     fit = parsed(text).fit(data, init=params, restarts=1, max_iter=1)
     record = replace(fit._record, params={name: np.asarray(params[name], float) for name in fit.params})
-    return emdsl.Fit(fit._compiler, record, fit._bound)
+    return emdsl.Fit(fit._compiler, record, fit._bound if recalls else None)
 
 
 def random_params(program, rng, spread=0.6):

@@ -137,7 +137,7 @@ def test_a_new_rater_is_judged_on_the_items_as_they_were_fitted():
 observed y ~ Normal(m + r + e, sd=1)"""
     rater, item = np.divmod(np.arange(24), 4)
     table = {"rater": rater, "item": item, "y": 2.0 * item + np.sin(np.arange(24))}
-    fit = at(text, table, m=3)
+    fit = at(text, table, recalls=True, m=3)
     covariance = (rater[:, None] == rater) + 4 * (item[:, None] == item) + np.eye(24)
     link = 4.0 * (item == 3)
     mean, variance = link @ np.linalg.solve(covariance, table["y"] - 3), 4 - link @ np.linalg.solve(covariance, link)
@@ -150,7 +150,7 @@ observed y ~ Normal(m + r + e, sd=1)"""
 
 def test_a_forecast_from_the_last_row_keeps_the_effect_of_its_group():
     text = "param b : real\nlatent u per firm ~ Normal(0, sd=1)\nobserved y ~ Normal(u + b * previous(y), sd=1)"
-    fit = at(text, {"firm": [1, 1, 1, 2, 2], "y": [2.0, 4, 5, 0, 1]}, b=0.5)
+    fit = at(text, {"firm": [1, 1, 1, 2, 2], "y": [2.0, 4, 5, 0, 1]}, recalls=True, b=0.5)
     u = ((4 - 1) + (5 - 2)) / 3
     assert fit.predict({"firm": [1], "y": [5]}, ahead=1)["y_mean"][1] == pytest.approx(u + 2.5)
 
@@ -172,17 +172,19 @@ def test_what_a_new_table_cannot_use_is_told(lines, options, notice):
 
 def test_beta_and_dirichlet_posteriors_are_recalled():
     text = "param a : positive\nlatent p per g ~ Beta(a, 2)\nobserved y ~ Binomial(9, p)"
-    recalled = at(text, {"g": [1, 1, 2], "y": [3, 5, 1]}, a=3).predict({"g": [1]}, fitted=True)
+    recalled = at(text, {"g": [1, 1, 2], "y": [3, 5, 1]}, recalls=True, a=3).predict({"g": [1]}, fitted=True)
     assert [*recalled["p"], *recalled["p_sd"]] == pytest.approx([stats.beta(11, 12).mean(), stats.beta(11, 12).std()])
     text = "param a[3] : positive\nlatent p[3] per g ~ Dirichlet(a)\nobserved y ~ Categorical(p)"
-    recalled = at(text, {"g": [1, 1, 1, 2], "y": [1, 1, 2, 3]}, a=[1, 2, 3]).predict({"g": [1]}, fitted=True)
+    recalled = at(text, {"g": [1, 1, 1, 2], "y": [1, 1, 2, 3]}, recalls=True, a=[1, 2, 3]).predict(
+        {"g": [1]}, fitted=True
+    )
     assert [recalled[f"y_mean_{level}"][0] for level in (1, 2, 3)] == pytest.approx([1 / 3] * 3)
     assert recalled["p_1_sd"] == pytest.approx(stats.beta(3, 6).std())
 
 
 def test_a_class_of_a_group_is_recalled_whether_or_not_it_had_its_label():
     text = "param s : positive\nobserved z per g ~ Categorical([0.5, 0.5])\nobserved y ~ Normal([0, 2][z], sd=s)"
-    fit = at(text, {"g": [1, 2, 3, 3], "z": ["ill", "well", None, None], "y": [2.0, 2, 1.5, 1]}, s=1)
+    fit = at(text, {"g": [1, 2, 3, 3], "z": ["ill", "well", None, None], "y": [2.0, 2, 1.5, 1]}, recalls=True, s=1)
     fit = pickle.loads(pickle.dumps(fit))
     assert fit.predict({"g": [1, 3]}, fitted=True)["y_mean"] == pytest.approx([0, 2 * stats.logistic.cdf(1)])
     assert fit.predict({"g": [3], "z": ["ill"]}, fitted=True)["y_mean"] == pytest.approx(0)
@@ -191,7 +193,7 @@ def test_a_class_of_a_group_is_recalled_whether_or_not_it_had_its_label():
 def test_a_covariate_with_a_law_is_no_outcome_of_the_group():
     text = """param b : real\nobserved x per g ~ Normal(0, sd=1)\nlatent u per g ~ Normal(0, sd=1)
 observed y ~ Normal(b * x + u, sd=1)"""
-    fit = at(text, {"g": [1, 1, 2, 2], "x": [1.0, 1, 2, 2], "y": [5.0, 5, 0, 1]}, b=2)
+    fit = at(text, {"g": [1, 1, 2, 2], "x": [1.0, 1, 2, 2], "y": [5.0, 5, 0, 1]}, recalls=True, b=2)
     assert fit.predict({"g": [1], "x": [1]}, fitted=True)["y_mean"] == pytest.approx(2 + 6 / 3)
     with pytest.warns(UserWarning, match="1 fitted group of g with no x taken as new"):
         assert fit.predict({"g": [1]}, fitted=True)["y_mean"] == pytest.approx(0)

@@ -368,7 +368,8 @@ def test_the_nodes_of_a_drawing_hold_their_names_and_keep_apart(name):
 
 
 def test_a_series_that_is_crossed_with_groups_has_a_plate_for_those_and_one_for_its_rows():
-    lesson = emdsl.parse("""param q : positive\nlatent s per year ~ Normal(0, sd=1)
-latent l per firm ~ Markov(Normal(0, sd=1), Normal(previous(l), var=q))\nobserved y ~ Normal(l + s, sd=1)""").derive()
+    text = """param q : positive\nlatent s per year ~ Normal(0, sd=1)
+latent l per firm ~ Markov(Normal(0, sd=1), Normal(previous(l), var=q))\nobserved y ~ Normal(l + s, sd=1)"""
+    lesson = parsed(text).derive(data={"firm": [1, 1, 1, 2, 2, 2], "year": [1, 2, 3] * 2, "y": [0.0, 2, 5, 1, -3, 4]})
     (drawing,) = (block for block in lesson._blocks if isinstance(block, Drawing))
     assert sum(figure.kind == "plate" for figure in drawing.figures) == 2
