@@ -194,13 +194,14 @@ def edges(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
     if is_chain:  # it starts in one state, so each choice of that state is a maximum
         yield from _corners(context, params, rng)
     scales = list(plateaus.scales(program, params, context.typical))
-    singles = [scale for scale in scales if not scale.parameter.domain.axes]
+    strays = [scale for scale in scales if abs(_distance(context.typical, params, scale)) > FAR_AWAY]
+    singles = [scale for scale in strays if not scale.parameter.domain.axes]
     inside = reduce(partial(_brought_back, context.typical), singles, params)
     for scale in (scales[at] for at in rng.permutation(len(scales))):
-        if (back := _brought_back(context.typical, params, scale)) is not params:
-            yield back
         lowered = scale.times(params, NEAR_EDGE)
-        if back is params and inside is not params:  # another variance has vanished, and may have to take its place
+        if scale in strays:
+            yield _brought_back(context.typical, params, scale)
+        elif singles:  # another variance has vanished, and may have to take its place
             lowered = highest(map(context.problem.at, (lowered, scale.times(inside, NEAR_EDGE)))).params
         yield _refitted(context, scale, lowered)
         if scale.parameter.is_numeric:
@@ -209,10 +210,13 @@ def edges(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
         yield from _corners(context, params, rng)
 
 
+def _distance(typical: Params, params: Params, scale: plateaus.Scale) -> float:
+    """Returns how far the log of a scale lies above its typical value."""
+    return (scale.coords.position(params) - scale.coords.position(typical))[scale.coordinate]
+
+
 def _brought_back(typical: Params, params: Params, scale: plateaus.Scale) -> Params:
-    """Returns the values with this scale at its typical size, if it is far from that."""
-    away = (scale.coords.position(params) - scale.coords.position(typical))[scale.coordinate]
-    return scale.times(params, np.exp(-away * scale.parameter.domain.power)) if abs(away) > FAR_AWAY else params
+    return scale.times(params, np.exp(-_distance(typical, params, scale) * scale.parameter.domain.power))
 
 
 def _refitted(context: SearchContext, scale: plateaus.Scale, params: Params) -> Params:
