@@ -50,13 +50,13 @@ class Diagnosis(Summarised):
         return Columns({name: np.array([line[at] for line in lines], kinds[name]) for at, name in enumerate(kinds)})
 
     def summary(self) -> Document:
-        nothing = [["There is nothing to check: this model has no classes, no items and no numeric outcome."]]
+        nothing = [["There is nothing to check: this model has no classes, no items and no residuals."]]
         return Document([[self._title], *(self._parts or nothing)])
 
     def plot(self) -> Any:
         """Returns a matplotlib figure, with each numeric outcome's residuals and their quantiles."""
         if not self._panels:
-            raise UsageError("there is nothing to plot, since this model has no numeric outcome")
+            raise UsageError("there is nothing to plot, since no outcome of this model has residuals")
         return plots.as_figure(self._panels)
 
 

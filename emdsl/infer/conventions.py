@@ -17,7 +17,7 @@ class Conventions:
     def __init__(self, few_rows: Problem, params: Params) -> None:
         self.problem, self.program, self.params = few_rows, few_rows.program, dict(params)
         self.objective = few_rows.at(params).objective
-        self.shift: Params = {}  # by which the references were brought to zero
+        self.shift: Params = {}
 
     def _holds(self, changed: Params) -> bool:
         return is_unchanged(self.problem, self.objective, self.params | changed)
@@ -88,6 +88,10 @@ class Conventions:
         self.shift = unflatten(parameters, vector - flatten(parameters, self.params))
         self.params = unflatten(parameters, vector)
         return references
+
+    def shifted(self, params: Params) -> Params:
+        """Returns other values, moved as these were to bring the references to zero. So a path ends at these."""
+        return params | {name: np.asarray(params[name] + move) for name, move in self.shift.items()}
 
     def rotate_loadings(self) -> tuple[list[str], int]:
         """Turns the loadings of standard normal vectors to principal axes. Returns whose, and how many angles."""

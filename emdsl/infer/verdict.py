@@ -74,19 +74,11 @@ def judge(problem: Problem, maximum: Maximum, *, is_identified: bool = False) ->
 def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
     program, run, context = problem.program, maximum.run, maximum.context
     few_rows = problem.on(problem.on(context.sample).sample(FEW_ROWS))
-    conventions, path = Conventions(few_rows, run.point.params), run.path
-    classes = memberships(problem, run.point.params)
-    if not maximum.is_as_given:
-        for latent in program.classes:
-            order = conventions.sort_classes(latent, classes[latent.name].sizes)
-            classes[latent.name] = classes[latent.name].permuted(order)
-            path = [relabelled(params, latent, order) for params in path]
-        conventions.sort_axes()
+    conventions, classes = Conventions(few_rows, run.point.params), memberships(problem, run.point.params)
+    path = run.path if maximum.is_as_given else _in_order(conventions, classes, run.path)
     freedom = _freedom(problem, maximum, conventions, is_identified)
 
     params = conventions.params
-    if conventions.shift and not maximum.is_as_given:  # so that the iterations end at the estimates
-        path = [{name: np.asarray(value + conventions.shift[name]) for name, value in step.items()} for step in path]
     # A coordinate that is held for a flat direction has to keep its meaning.
     untraded = {p.name for p in program.parameters if p.is_mixing and not freedom.traded[p.name].any()}
     coords = Coordinates.about(program.parameters, params, context.typical, maximum.on_plateaus | untraded)
@@ -99,7 +91,7 @@ def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
     is_stuck = Kind.IDLE in kinds and not _is_degenerate(program, params, kinds, classes.values())
     return Verdict(
         params=params,
-        path=path,
+        path=path if maximum.is_as_given else list(map(conventions.shifted, path)),
         coords=coords,
         freedom=freedom,
         edges=edges,
@@ -109,6 +101,16 @@ def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
         converged=run.converged and Kind.RUNAWAY not in kinds and not is_stuck,
         peak=run.peak,
     )
+
+
+def _in_order(conventions: Conventions, classes: dict[str, Membership], path: list[Params]) -> list[Params]:
+    """Sorts the classes and the axes of the estimates. It renumbers `classes` alike, and returns the new path."""
+    for latent in conventions.program.classes:
+        order = conventions.sort_classes(latent, classes[latent.name].sizes)
+        classes[latent.name] = classes[latent.name].permuted(order)
+        path = [relabelled(params, latent, order) for params in path]
+    conventions.sort_axes()
+    return path
 
 
 def _is_degenerate(program: Program, params: Params, kinds: set[Kind], classes: Iterable[Membership]) -> bool:

@@ -90,7 +90,7 @@ def _of_chain(posterior: Posterior, record: Record, step: Chain, notices: list[s
     for variable in (variable for variable in model.observed if variable.levels is None):
         hidden = [other for other in posterior.derivation.joint.hidden if other.array in variable.parents]
         if hidden != [chain] or chain.name in model.looked_back_at:
-            notices.append(f"{variable.name} has no pseudo-residuals, which need the state to be its one latent.")
+            notices.append(f"{variable.name} has no pseudo-residuals, as it depends on more than this row's state.")
             continue
         scores = _normal_scores(posterior, variable, predicted, {FILTERED: filtered})
         yield from zip((f"{stem}_pseudo_residual" for stem in stems(record, variable)), scores)

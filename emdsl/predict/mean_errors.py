@@ -64,7 +64,7 @@ def _errors(fitted: FittedModel, rows: Block, remarks: list[str]) -> Arrays:
         return dict.fromkeys(_means(next(blocks_of(rows, 1)), fitted), np.full((7, 1), np.nan))
     if recalled_rows(rows).any() and not all("slopes" in kept for kept in fitted.record.groups):
         remarks.append(RECALLED)
-    elif fitted.model.is_crossed and sum(name.startswith(SLOT) for name in rows.cells) > 1:
+    elif fitted.model.is_crossed and np.any(sum(rows[name] >= 0 for name in rows.cells if name.startswith(SLOT)) > 1):
         remarks.append(CROSSED)
     probes, blocks = Probes(fitted), blocks_of(rows, max(1, HELD // count // width))
     return end_to_end([dict(_of_block(probes, block, remarks)) for block in blocks])
@@ -98,7 +98,8 @@ def _of_block(probes: Probes, rows: Block, remarks: list[str]) -> Iterator[Named
     for note in sorted({*means.notes[np.isnan(of_parameters)]} - {UNDEFINED}):
         remarks.append(f"some means have no standard error, as they rest on an estimate that is {note}.")
     remarks += [NO_DIGITS] * bool(((means.notes == UNDEFINED) & np.isfinite(measured[0])).any())
-    wald = Wald(means.wald.centre, np.hypot(of_parameters, deviation), df)
+    se = np.hypot(of_parameters, deviation)
+    wald = Wald(means.wald.centre, se, df * np.fmax(se / of_parameters, 1) ** 4)  # by Satterthwaite's rule
     figures = np.array([wald.se, *wald.interval(low, high), quantile(df) * of_parameters, low, high, is_whole])
     yield from zip(known, np.split(figures, len(known), 1))
 

@@ -214,12 +214,7 @@ def simulated(
         raise UsageError(f"a sample is limited to {MAX_CELLS:,} cells")
     # How values are censored is learnt from all the table's rows.
     rows = _given_rows(model, scenario, max(n, len(scenario.given)) if n and scenario.given and model.censored else n)
-    table = Columns(zip(scenario.groups, np.atleast_2d(rows.labels)[:, :n]) if rows.labels is not None else {})
-    for name in (name for name in rows.cells if name.startswith(TIME)):
-        if scenario.given and (model.group or len(rows) <= len(scenario.given)):
-            table[name.removeprefix(TIME)] = rows[name][:n]
-        else:
-            warnings.warn("the sample is longer than the table's one series, so it has no times.", stacklevel=3)
+    table = Columns({name: column[:n] for name, column in _groups_and_times(model, scenario, rows)})
     if model.group_columns[1:]:  # a draw needs only what the model itself states
         model = nested(model, stated_nesting(model))
         model = nested(model, nesting_in(model, codes_of(model, rows)))
@@ -237,6 +232,16 @@ def simulated(
             is_shared = (variable.kind == "data" or variable.censoring and not variable.ends) and name in table
             table |= {} if is_shared else {unused_name(name, table): column[back]}
     return table, drawn
+
+
+def _groups_and_times(model: Model, scenario: Scenario, rows: Block) -> Iterator[tuple[str, np.ndarray]]:
+    if rows.labels is not None:
+        yield from zip(scenario.groups, np.atleast_2d(rows.labels))
+    for name in (name for name in rows.cells if name.startswith(TIME)):
+        if scenario.given and (model.group or len(rows) <= len(scenario.given)):
+            yield name.removeprefix(TIME), rows[name]
+        else:
+            warnings.warn("the sample is longer than the table's one series, so it has no times.", stacklevel=5)
 
 
 def _warn_if_unbegun(model: Model, rows: Block, flat: Arrays) -> None:

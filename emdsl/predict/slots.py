@@ -1,6 +1,6 @@
 """Which groups of a table keep what a fit learnt of them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -16,26 +16,45 @@ SLOT = "#slot "  # among the cells, before a grouping's name: the place of each 
 TABLE_SLOT = SLOT + TABLE.of
 
 
-def slots(model: Model, record: Record, rows: Block, notices: list[str]) -> Arrays:
+def slots(model: Model, record: Record, rows: Block, columns: Collection[str], notices: list[str]) -> Arrays:
     """Returns the cells that say which groups are recalled, if any are. The rows must still have their labels.
 
     A group is recalled unless some of its outcomes may have been fitted, as those would count twice. A row that also
     lies in a new group cannot have been, so a new person is scored on the items as they were fitted.
+
+    The table has these `columns` of groups. The labels of any other were made up, and name no group of the fit.
     """
-    has_term, hidden = _bears_on_latents(model, rows), (*model.latents, *model.observed_classes)
+    has_term, units = bears_on_latents(model, rows), {v.unit for v in (*model.latents, *model.observed_classes)}
+    groupings = [grouping for grouping in model.groupings if grouping.plate in units]
     is_part = (len(rows) if model.is_series else is_observed(model, rows).sum()) < record.data["rows"]
-    groupings = [g for g in model.groupings if any(latent.unit == g.plate for latent in hidden)]
     kept, places = {groups["per"]: np.array(groups["digests"]) for groups in record.groups}, Arrays()
-    for grouping in (grouping for grouping in groupings if grouping.name in kept):
-        group = rows.per(grouping.name).group
-        matters = (np.bincount(group, has_term) == 0) | is_part | (len(groupings) > 1)  # digests take time
-        place = np.zeros(len(matters), int)
-        place[matters] = _matches(kept[grouping.name], digests(labels_of(model, rows, grouping)[:, matters]))
-        places[grouping.name] = place[group]
-    may_be_fitted, cells = np.all([has_term, *(place >= 0 for place in places.values())], 0), Arrays()
-    for name in (grouping.name for grouping in groupings):
-        members, place = rows.per(name), places.get(name, np.full(len(rows), -1))
+    for grouping in groupings:
+        group, is_named = rows.per(grouping.name).group, set(grouping.columns) <= set(columns)
+        is_empty = np.bincount(group, has_term) == 0
+        place = np.zeros(len(is_empty), int) if is_named and grouping.name in kept else np.full(len(is_empty), -1)
+        if (is_sought := (place == 0) & (is_empty | is_part | (len(groupings) > 1))).any():  # digests take time
+            place[is_sought] = _matches(kept[grouping.name], digests(labels_of(model, rows, grouping)[:, is_sought]))
+        if is_named and (count := int((is_empty & (place < 0)).sum())):
+            why = "not in the fit" if grouping.name in kept else "not kept by this fit"
+            notices.append(f"{plural(count, 'group')} of {grouping.name} with no outcome, and {why}, taken as new.")
+        places |= {grouping.name: place[group]} if grouping.name in kept else {}
+    notices += _about_empty_series(model, rows)
+    may_be_fitted = np.all([has_term, *(place >= 0 for place in places.values())], 0)
+    return dict(_recalled(model, rows, places, may_be_fitted, is_part, notices))
+
+
+def _recalled(
+    model: Model, rows: Block, places: Arrays, may_be_fitted: np.ndarray, is_part: bool, notices: list[str]
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields the slots, given the `places` of each row's groups among the fit's."""
+    for name, place in places.items():
+        members = rows.per(name)
         is_fitted, is_met_again = place[members.starts] >= 0, np.bincount(members.group, may_be_fitted) > 0
+        if is_part and (count := int((is_fitted & is_met_again).sum())):
+            notices.append(
+                f"for {plural(count, 'fitted group')} of {name}, only the outcomes in this table are used. "
+                "To add to what the fit learnt, give all their rows."
+            )
         is_recalled = is_fitted & ~is_met_again
         # The group's effects make up for its own value of such a number, which a fit does not keep.
         for number in (v for v in model.observed if v.unit.of == name and not v.states and model.children(v)):
@@ -44,21 +63,11 @@ def slots(model: Model, record: Record, rows: Block, notices: list[str]) -> Arra
             if count := int(is_lacking.sum()):
                 notices.append(f"{plural(count, 'fitted group')} of {name} with no {number.name} taken as new.")
         if is_recalled.any():
-            cells[SLOT + name] = np.where(is_recalled[members.group], place, -1)
             notices += _about_covariates(model, name)
-        if count := int((~is_fitted & (np.bincount(members.group, has_term) == 0)).sum()):
-            why = "not in the fit" if name in kept else "not kept by this fit"
-            notices.append(f"{plural(count, 'group')} of {name} with no outcome, and {why}, taken as new.")
-        if is_part and (count := int((is_fitted & is_met_again).sum())):
-            notices.append(
-                f"for {plural(count, 'fitted group')} of {name}, only the outcomes in this table are used. "
-                "To add to what the fit learnt, give the rows that were fitted too."
-            )
-    notices += _about_empty_series(model, rows)
-    return cells
+            yield SLOT + name, np.where(is_recalled[members.group], place, -1)
 
 
-def _bears_on_latents(model: Model, rows: Block) -> np.ndarray:
+def bears_on_latents(model: Model, rows: Block) -> np.ndarray:
     """Marks the rows with an outcome that adds a term and has a hidden cause. A covariate with a law has none."""
     hidden, marks = {v.array for v in (*model.latents, *model.observed_classes)}, np.zeros(len(rows), bool)
     for outcome in (outcome for outcome in model.observed if hidden & model.causes(outcome)):

@@ -110,7 +110,7 @@ class Predicted:
         self.remarks += missing.doubts(self.tally.extremes, table.title, encoder.na)
 
     def _with_all_labels(self, rows: Block) -> Block:
-        """Makes up labels that no fit has, for the groupings whose columns the table lacks."""
+        """Makes up labels for the groupings whose columns the table lacks."""
         names = self.encoder.group_names
         if len(names) == len(self.model.group_columns):
             return rows
@@ -122,7 +122,7 @@ class Predicted:
                 holders[0].plate.follows(g.plate) and {*g.columns} <= {*names} for g in self.model.groupings
             )
             numbers = np.zeros(len(rows), int) if self.model.is_series or holds_another else np.arange(len(rows))
-            columns.append(given[name] if name in given else cells.as_objects([f"\0{n}" for n in numbers.tolist()]))
+            columns.append(given[name] if name in given else cells.as_objects(list(map(str, numbers.tolist()))))
         return replace(rows, labels=side_by_side(columns))
 
     def _spacers(self, batch: Batch) -> np.ndarray:
@@ -144,4 +144,5 @@ class Predicted:
         if not len(rows):
             return rows
         rows = labelled_groups(model, rows, encoder.columns, encoder.drop_incomplete, is_predicted=True)
-        return replace(with_cells(rows, slots(model, self.fitted.record, rows, self.remarks)), labels=None)
+        recalled = slots(model, self.fitted.record, rows, encoder.group_names, self.remarks)
+        return replace(with_cells(rows, recalled), labels=None)

@@ -197,3 +197,9 @@ observed y ~ Normal(b * x + u, sd=1)"""
     assert fit.predict({"g": [1], "x": [1]}, fitted=True)["y_mean"] == pytest.approx(2 + 6 / 3)
     with pytest.warns(UserWarning, match="1 fitted group of g with no x taken as new"):
         assert fit.predict({"g": [1]}, fitted=True)["y_mean"] == pytest.approx(0)
+
+
+def test_rows_with_no_column_of_groups_are_new_though_the_fit_numbers_its_own():
+    text = "param t : positive\ndata x\nlatent u per g ~ Normal(0, var=t)\nobserved y ~ Normal(u + x, sd=1)"
+    fit = at(text, {"g": [0, 1, 2], "x": [0, 0, 1], "y": [5.0, -3, 2]}, recalls=True, t=1)
+    assert fit.predict({"x": [1, 1, 1]}, fitted=True)["y_mean"] == pytest.approx(1)

@@ -133,3 +133,20 @@ def test_the_class_of_a_group_adds_its_posterior_variance(law):
         table, se=True
     )
     assert fit.predict(table, fitted=True)["y_mean_se"] == pytest.approx(0.5)
+
+
+def test_a_covariate_with_a_law_tells_nothing_of_a_group_and_adds_no_variance():
+    text = "param b : real\n{}\nlatent u per g ~ Normal(0, sd=1)\nobserved y ~ Normal(u + b * x, sd=1)"
+    table = {"g": GROUPS, "x": X, "y": 2 * X + np.sin(GROUPS) + np.cos(np.arange(60))}
+    given, with_law = (parsed(text.format(x)).fit(table, se=True) for x in ("data x", "observed x ~ Normal(1, sd=1)"))
+    expected = given.predict({"g": [99, 0], "x": [3, 1]}, fitted=True)["y_mean_se"]
+    assert with_law.predict({"g": [99, 0], "x": [3, np.nan]}, fitted=True)["y_mean_se"] == pytest.approx(expected, 1e-3)
+
+
+def test_a_row_whose_class_is_plain_has_the_error_of_that_class_effect():
+    text = """param v : positive\nlatent z ~ Categorical([0.5, 0.5])\nlatent u[k in 2] per g ~ Normal(0, sd=1)
+observed y ~ Normal([0, 50][z] + u[z], var=v)"""
+    table = {"g": GROUPS, "y": np.tile([0, 0, 0, 0, 0, 50], 10) + X}
+    fit = parsed(text).fit(table, se=True)
+    predicted = fit.predict(table, fitted=True)
+    assert predicted["y_mean_se"][[0, 5]] == pytest.approx((1 + np.array([5, 1]) / fit.params["v"]) ** -0.5, 0.02)

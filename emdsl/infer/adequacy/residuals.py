@@ -132,7 +132,8 @@ def _residuals(fitted: FittedModel, rows: Block) -> Iterator[Residuals]:
             is_count = variable.law.support.whole or bool((cells[1:] == 0).any())
             if np.isinf(means).any():  # as where some rows never have their event
                 continue
-            if np.isfinite(residuals := true - means).any(1).all() and np.nanstd(residuals, 1).min() > 0:
+            residuals, rounding = true - means, 1e-12 * np.fmax.reduce(np.abs(means), None)
+            if np.isfinite(residuals).any(1).all() and np.nanstd(residuals, 1).min() > rounding:
                 yield Residuals(name=name, cells=cells, true=true, means=means, is_count=is_count, follows=follows)
 
 

@@ -20,11 +20,11 @@ def _by_value(variable: Variable, span: Span) -> bool:
     return variable.law.support.whole and span[1] - span[0] <= MAX_VALUES
 
 
-def _edges(variable: Variable, span: Span, count: int) -> np.ndarray:
-    """Returns the edges of even bins. Those of a count hold equally many whole numbers."""
+def _edges(variable: Variable, span: Span, count: int, is_rounded: bool = False) -> np.ndarray:
+    """Returns the edges of even bins. Those of a count, or of rounded values, hold equally many whole numbers."""
     assert variable.law
     low, high = span
-    if variable.law.support.whole:
+    if variable.law.support.whole or is_rounded and low < high:
         width = 1 if _by_value(variable, span) else np.ceil((high - low) / count)
         return np.arange(np.ceil(low - 0.1) - 0.5, high + width - 0.1, width)
     return np.linspace(low, high, count) if low < high else np.linspace(low - 1, high + 1, count)
@@ -76,7 +76,7 @@ def histogram(view: View, variable: Variable) -> Panel:
     seen, total = x[np.isfinite(x)], weight[np.isfinite(x)].sum()
     low, high = np.nanquantile(x[~view.is_stray(x)], [0.002, 0.998] if len(seen) > 1000 else [0, 1])
     count = int(np.clip(2.5 * total**0.4, 8, 60))
-    edges = _edges(variable, (low, high), count)
+    edges = _edges(variable, (low, high), count, is_rounded=not (seen % 1).any())
     centres, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
     place = np.where(x == edges[-1], len(centres), np.digitize(x, edges)) - 1
     is_member = place == np.arange(len(centres))[:, None]

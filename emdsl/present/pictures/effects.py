@@ -15,7 +15,8 @@ MAX_CHARTS, MAX_POINTS, MAX_LABELS = 6, 200, 40  # the last across a panel
 def effects(scene: Scene, latent: Variable) -> Panel:
     means, deviations = scene.with_deviations.means(latent), scene.with_deviations.deviations(latent)
     assert deviations is not None
-    names, title = list(map(short, scene.entry_names(latent))), f"The posterior mean of {latent.name}"
+    names = list(map(short, scene.entry_names(latent)))
+    title = f"The posterior {'mode' if 'method' in scene.record.integration else 'mean'} of {latent.name}"
     if not latent.group:
         charts = [_ranked(latent, "entry", latent.name, names, means[:, 0], deviations[:, 0])]
         return Panel(f"{title}, ± 1.96 standard deviations", charts, height=3)
