@@ -232,7 +232,7 @@ class Fit(Summarised):
         """
         from emdsl.infer.means import Means
 
-        means = Means(self._fitted, data, *checked_margins(by, at, above), bool(contrasts))
+        means = Means(self._with_once, data, *checked_margins(by, at, above), bool(contrasts))
         return means.findings(self._with_errors(data))
 
     def test(self, data: Any, *expressions: str | Iterable[str]) -> "Findings":

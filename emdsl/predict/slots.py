@@ -26,21 +26,24 @@ def slots(model: Model, record: Record, rows: Block, columns: Collection[str], n
     """
     has_term, units = bears_on_latents(model, rows), {v.unit for v in (*model.latents, *model.observed_classes)}
     groupings = [grouping for grouping in model.groupings if grouping.plate in units]
-    is_part = (len(rows) if model.is_series else is_observed(model, rows).sum()) < record.data["rows"]
+    is_seen, count_fitted = is_observed(model, rows), record.bic_n if model.is_series else record.data["rows"]
+    is_other_table = is_seen.sum() != count_fitted
     kept, places = {groups["per"]: np.array(groups["digests"]) for groups in record.groups}, Arrays()
     for grouping in groupings:
-        group, is_named = rows.per(grouping.name).group, set(grouping.columns) <= set(columns)
+        path = (outer for outer in model.groupings if outer.name in (*grouping.plate.holders, grouping.name))
+        group, is_named = rows.per(grouping.name).group, all(set(outer.columns) <= set(columns) for outer in path)
         is_empty = np.bincount(group, has_term) == 0
         place = np.zeros(len(is_empty), int) if is_named and grouping.name in kept else np.full(len(is_empty), -1)
-        if (is_sought := (place == 0) & (is_empty | is_part | (len(groupings) > 1))).any():  # digests take time
+        if (is_sought := (place == 0) & (is_empty | is_other_table | (len(groupings) > 1))).any():  # digests take time
             place[is_sought] = _matches(kept[grouping.name], digests(labels_of(model, rows, grouping)[:, is_sought]))
         if is_named and (count := int((is_empty & (place < 0)).sum())):
             why = "not in the fit" if grouping.name in kept else "not kept by this fit"
             notices.append(f"{plural(count, 'group')} of {grouping.name} with no outcome, and {why}, taken as new.")
         places |= {grouping.name: place[group]} if grouping.name in kept else {}
     notices += _about_empty_series(model, rows)
-    may_be_fitted = np.all([has_term, *(place >= 0 for place in places.values())], 0)
-    return dict(_recalled(model, rows, places, may_be_fitted, is_part, notices))
+    may_be_fitted = np.all([is_seen, *(place >= 0 for place in places.values())], 0)
+    is_part = may_be_fitted.sum() < count_fitted
+    return dict(_recalled(model, rows, places, may_be_fitted & has_term, is_part, notices))
 
 
 def _recalled(

@@ -13,6 +13,7 @@ from emdsl.data.encoding.tally import Tally
 from emdsl.data.groups.grouping import has_group, labelled_groups, side_by_side
 from emdsl.data.output.columns import unused_name
 from emdsl.data.output.parts import Part, repeated
+from emdsl.data.sources.opening import FILE_ORDER
 from emdsl.data.tables import cells, missing
 from emdsl.data.tables.table import Batch
 from emdsl.errors import DataError, listing, plural, quote
@@ -77,8 +78,11 @@ class Predicted:
         if names := [variable.name for variable in self.absent if variable.name in optional]:
             self.remarks.append(f"{title} has no column for {listing(names)}, which is predicted without it.")
         if names := [name for name in model.group_columns if name not in self.encoder.group_names]:
-            fate = "its rows are taken as one new series" if model.is_series else "each row is taken as a new group"
+            whole = "group" if model.series and set(names).isdisjoint(model.series.split(":")) else "series"
+            fate = f"its rows are taken as one new {whole}" if model.is_series else "each row is taken as a new group"
             self.remarks.append(f"{title} has no column for {listing(names)}, so {fate}.")
+        if (time := record.data.get("time", FILE_ORDER)) != FILE_ORDER and "time" not in self.table.settled:
+            self.remarks.append(f"{title} has no column for the times {quote(time)}, so each row is taken as one step.")
         weights = record.data["weights"]
         if weights and model.shared_plates and WEIGHT not in self.encoder.positions:
             self.remarks.append(f"{title} has no column for the weights {quote(weights)}, so each row counts once.")

@@ -139,3 +139,10 @@ latent l ~ Markov(Normal(0, sd=inf), Normal(previous(l), var=q))\nobserved y ~ P
     table = {"x": X[:, 0], "y": COUNTS}
     figures = {row["figure"]: row["value"] for row in parsed(text).fit(table).diagnose(table).to_dict()["residuals"]}
     assert figures["share of zeros"] == (COUNTS == 0).mean()
+
+
+def test_means_use_the_weights_that_were_learnt():
+    fit = bundled("bayesian_regression").fit({"x": X[:, :1], "y": Y + 3 * X[:, 0]}, se=True)
+    a, tau2, sigma2 = fit.params.values()
+    w = X[:, 0] @ (Y + 3 * X[:, 0] - a) / (X[:, 0] @ X[:, 0] + sigma2 / tau2)
+    assert fit.means({"x": X[:, :1]}, "x1", at={"x1": [0, 2]}).table()["estimate"] == pytest.approx([a, a + 2 * w])

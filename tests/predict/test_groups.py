@@ -203,3 +203,27 @@ def test_rows_with_no_column_of_groups_are_new_though_the_fit_numbers_its_own():
     text = "param t : positive\ndata x\nlatent u per g ~ Normal(0, var=t)\nobserved y ~ Normal(u + x, sd=1)"
     fit = at(text, {"g": [0, 1, 2], "x": [0, 0, 1], "y": [5.0, -3, 2]}, recalls=True, t=1)
     assert fit.predict({"x": [1, 1, 1]}, fitted=True)["y_mean"] == pytest.approx(1)
+
+
+def test_a_pupil_in_another_school_is_new():
+    text = """param v : positive\nlatent u per school ~ Normal(0, sd=1)\nlatent w per pupil ~ Normal(0, sd=1)
+observed y ~ Normal(u + w, var=v)"""
+    fit = at(text, {"school": [1, 1, 2, 2], "pupil": [1, 2, 3, 4], "y": [9.0, 3, -4, -4]}, recalls=True, v=1)
+    with pytest.warns(UserWarning, match="1 group of pupil with no outcome, and not in the fit"):
+        assert fit.predict({"school": [2], "pupil": [1]}, fitted=True)["y_mean"] == pytest.approx(-2)
+    assert fit.predict({"pupil": [1]}, fitted=True)["y_mean"] == pytest.approx(0)
+
+
+def test_the_rows_of_new_groups_do_not_hide_that_a_fitted_one_lacks_its_own():
+    fit = parsed(INTERCEPTS).fit({"g": [1, 1, 2], "y": [1.0, 1.01, 3]})
+    with pytest.warns(UserWarning, match="for 1 fitted group of g, only the outcomes in this table"):
+        fit.predict({"g": [1, 7, 8, 9], "y": [1.0, 2, 3, 4]})
+
+
+@pytest.mark.parametrize("absent, notice", [("item", "for item"), ("g", "for g"), ("t", "for the times 't'")])
+def test_a_crossed_series_may_lack_a_column(absent, notice):
+    text = """param v : positive\nlatent e per item ~ Normal(0, sd=1)
+latent s per g ~ Markov(Normal(0, sd=1), Normal(previous(s), sd=1))\nobserved y ~ Normal(s + e, var=v)"""
+    table = {"g": [1, 1, 1, 2, 2, 2], "item": [1, 2, 3, 3, 1, 2], "t": [1, 2, 3] * 2, "y": [0.0, 4, -3, 5, 1, 9]}
+    with pytest.warns(UserWarning, match=f"no column {notice}"):
+        parsed(text).fit(table, time="t").predict({name: cells[:3] for name, cells in table.items() if name != absent})

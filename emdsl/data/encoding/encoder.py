@@ -196,8 +196,9 @@ class Encoder:
 
     def series(self, batch: Batch) -> np.ndarray:
         """Numbers the series of each row, in the order in which they come. A row that names none has -1."""
-        names, timed = self.model.group_columns, self.model.timed
-        wanted = names if not timed else timed.grouping.columns if timed.grouping else ()
+        names, timed = self.group_names or self.model.group_columns, self.model.timed
+        needed = names if not timed else timed.grouping.columns if timed.grouping else ()
+        wanted = [name for name in needed if name in names]  # a table to predict may lack some
         if GROUP not in self.positions or not wanted:
             return np.zeros(len(batch), int)
         columns, lacking = self._groups(batch)

@@ -147,9 +147,13 @@ def together(model: Model, rows: Block) -> Block:
 
 
 def labels_of(model: Model, rows: Block, grouping: Grouping) -> np.ndarray:
-    """Returns the labels [column, group] of a grouping's groups. The rows must have been brought together."""
+    """Returns the labels [column, group] of a grouping's groups, after those of the groups that hold them.
+
+    The rows must have been brought together.
+    """
     assert rows.labels is not None
-    columns = list(map(model.group_columns.index, grouping.columns))
+    path = (outer for outer in model.groupings if outer.name in (*grouping.plate.holders, grouping.name))
+    columns = list(dict.fromkeys(model.group_columns.index(name) for outer in path for name in outer.columns))
     return np.atleast_2d(rows.labels)[:, rows.per(grouping.name).starts][columns]
 
 
