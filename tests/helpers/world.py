@@ -125,6 +125,7 @@ class World:
         self.missing = {v.name for v in ir.observed if gaps and self.can_miss(v.name)}
         for name in sorted(self.missing):
             is_gap = self.rng.random(self.rows[name].shape)[..., self.leading_rows(ir.variable(name))] < 0.3
+            is_gap = is_gap[0] if ir.variable(name).is_composition else is_gap
             rows.cells[name] = np.where(is_gap, np.nan, self.rows[name])
         self.compiled = self.compiler.given(self.missing)
         self.problem = Problem(link(self.compiled, self.sizes | FINE_RULE, {}), InMemory(self.rows))

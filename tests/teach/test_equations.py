@@ -88,10 +88,15 @@ def test_every_equation_holds_with_missing_cells(name):
     proofread(world_for(EVERY_MODEL[name], gaps=True))
 
 
+BEYOND_FLOATS = {
+    "shrub_cover": "a printed slope has inf - inf in the rows of weight zero, which the calculator takes as NaN",
+    "informed_trading": "a rate of 300 to the power of its count overflows in the calculator",
+}
+
+
 @pytest.mark.parametrize("name", only(list(CASES)[::60], CASES))
 def test_every_equation_holds_in_the_recovery_benchmark(name, request):
-    reason = "a printed slope has inf - inf in the rows of weight zero, which the calculator takes as NaN"
-    request.applymarker(pytest.mark.xfail(name == "shrub_cover", reason=reason, strict=True))
+    request.applymarker(pytest.mark.xfail(name in BEYOND_FLOATS, reason=BEYOND_FLOATS.get(name, ""), strict=True))
     proofread(world_for(CASES[name].text, like=simulate(CASES[name], 0)))
 
 

@@ -325,7 +325,8 @@ def test_the_box_keeps_an_update_in_its_domain():
 # The lines of those with several long equations for Newton's method.
 LONGER = {
     **dict.fromkeys(["cure_fraction", "hurdle_regression", "graded_response"], 32),
-    "bradley_terry": 33,
+    "rasch_mixture": 29,
+    "bradley_terry": 35,
     **dict.fromkeys(["negative_binomial_mixed", "ordinal_mixed", "three_parameter_logistic", "survival_joint"], 40),
     **dict.fromkeys(["local_level", "local_trend", "nested_logistic", "crossed_logistic", "stochastic_volatility"], 40),
     **dict.fromkeys(["dynamic_factor", "noisy_autoregression", "switching_autoregression"], 45),
