@@ -211,7 +211,7 @@ class EM(DensityMixin, BaseEstimator):
     def _class(self) -> tuple[str, int]:
         """Returns the first class variable's name, and its first value."""
         ir = self.fit_._compiler.model
-        for variable in (*ir.latents, *ir.observed_classes):
+        for variable in ir.inferred:
             if variable.states and not variable.axis:
                 return variable.name, variable.states[0]
         raise UsageError("this model has no classes to predict")
@@ -261,6 +261,6 @@ class EM(DensityMixin, BaseEstimator):
         check_is_fitted(self, "fit_")
         ir = self.fit_._compiler.model
         columns, drawn = simulated(ir, scenario_of_fit(ir, self.fit_._record, None), n_samples, self.seed)
-        has_classes = any(v.states and not v.axis and not v.group for v in (*ir.latents, *ir.observed_classes))
+        has_classes = any(v.states and not v.axis and not v.group for v in ir.inferred)
         name, first = self._class() if has_classes else ("", 0)
         return np.stack(list(columns.values()), 1), drawn.get(name, np.zeros(n_samples)).astype(int) - first

@@ -1,4 +1,6 @@
-"""The number in front of a product or a sum."""
+"""What stands in front of a product or a sum: its number, and the factors that its terms share."""
+
+from collections.abc import Iterable
 
 import sympy
 from sympy import Add, Expr, Mul, Pow
@@ -19,6 +21,10 @@ def factors_of(product: Expr) -> tuple[Expr, tuple[Expr, ...]]:
             number *= shared**power
         factors.append(Pow(base, power) if isinstance(base, Add) else factor)
     return number, tuple(factors)
+
+
+def shared_factors(terms: Iterable[Expr]) -> set[Expr]:
+    return set.intersection(*(set(Mul.make_args(term)) for term in terms))
 
 
 def common_number(terms: Add) -> tuple[Expr, Expr]:

@@ -23,6 +23,7 @@ from emdsl.algebra.indices import (
     with_plain_dummies,
 )
 from emdsl.algebra.nodes import Binder, Delta, Form, Inverse, LogDet
+from emdsl.algebra.numbers import shared_factors
 from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive import roots, rotations
@@ -163,8 +164,7 @@ def linear(q: Sequence[Summand], target: Ref) -> Linear:
 
 def _without_common_factor(matrix: Expr, vector: Expr, axes: set[Index]) -> tuple[Expr, Expr]:
     terms = [*Add.make_args(matrix), *Add.make_args(vector)]
-    shared = set.intersection(*({f for f in Mul.make_args(term) if f.is_positive} for term in terms))
-    common = Mul(*(factor for factor in shared if free(factor).isdisjoint(axes)))
+    common = Mul(*(factor for factor in shared_factors(terms) if factor.is_positive and free(factor).isdisjoint(axes)))
     matrix, vector = (Add(*(term / common for term in Add.make_args(side))) for side in (matrix, vector))
     return matrix, vector
 

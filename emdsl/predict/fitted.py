@@ -32,7 +32,7 @@ def has_its_past(posterior: Posterior, variable: Variable) -> np.ndarray:
 
 def lacks_covariates(model: Model, rows: Block, outcome: Variable) -> np.ndarray:
     """Marks the steps of a series in which an outcome's law rests on covariates that only stand in."""
-    causes = model.causes(outcome, through=lambda parent: parent.unit == ROW)
+    causes = model.with_causes(outcome.parents, through=lambda parent: parent.unit == ROW)
     needs_any = BORROWED in rows.cells and any(covariate.array in causes for covariate in model.covariates)
     return rows[BORROWED] > 0 if needs_any else np.zeros(len(rows), bool)
 

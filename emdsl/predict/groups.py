@@ -69,8 +69,7 @@ def names_in(plate: Recalled) -> tuple[list[str], list[str]]:
 @computing()
 def learnt_groups(fitted: FittedModel, bound: Bound) -> list[Groups]:
     """Makes a pass over the rows that were fitted, and one for each slope. Too large a grouping is left out."""
-    hidden = (*fitted.model.latents, *fitted.model.observed_classes)
-    if all(variable.unit == ROW for variable in hidden) or bound.tally.groups > MAX_KEPT_GROUPS:
+    if all(variable.unit == ROW for variable in fitted.model.inferred) or bound.tally.groups > MAX_KEPT_GROUPS:
         return []
     compiled, groups = fitted.posterior_of_table, list[Groups]()
     plates = [plate for plate in recalled(compiled.derivation.joint) if _is_small(plate, fitted.known, bound)]

@@ -58,7 +58,7 @@ class Margin:
     """One outcome's figures [line, setting]. There is a line for each of its columns, and each level or limit."""
 
     def __init__(self, settings: ReferenceGrid, variable: Variable, above: np.ndarray) -> None:
-        model, causes = settings.model, settings.model.causes(variable)
+        model, causes = settings.model, settings.model.with_causes(variable.parents)
         self.held = [other for other in model.observed if other.array in causes]
         silent = {v: replace(v, kind="data", censoring=None) for v in model.observed if v not in self.held}
         variables = tuple(silent.get(v, v) for v in model.variables)
@@ -66,7 +66,7 @@ class Margin:
         # In its gaps such a variable would follow the chosen values, whereas the other rows hold it still.
         given, positions = {factor.source for factor in settings.factors}, settings.encoder.positions
         chosen = {v.array for v in model.variables if v in given or not given.isdisjoint(positions.get(v.name, ()))}
-        self.moved = [v for v in self.held if v.name in positions and chosen & model.causes(v)]
+        self.moved = [v for v in self.held if v.name in positions and chosen & model.with_causes(v.parents)]
         self.settings, self.variable, self.above = settings, variable, above
         self.levels = 0 if variable.levels is None else len(variable.state_range(model.known(settings.record.sizes)))
 

@@ -34,7 +34,8 @@ def shared_deviation(posterior: Posterior, variable: Variable) -> np.ndarray:
     """Returns the deviation of each of an outcome's fitted means, in their shape."""
     levels = [] if variable.levels is None else [posterior.size(Index("#level", variable.levels))]
     deviations = np.zeros((*levels, *np.atleast_2d(posterior.rows[variable.name]).shape))
-    causes = [v for v in posterior.derivation.joint.hidden if v.array in posterior.model.causes(variable)]
+    arrays = posterior.model.with_causes(variable.parents)
+    causes = [v for v in posterior.derivation.joint.hidden if v.array in arrays]
     causes.sort(key=posterior.model.variables.index)
     roles = np.array([_roles(posterior, cause) for cause in causes]).reshape(-1, len(posterior.rows))
     for pattern in np.unique(roles, axis=1).T if (roles == SHARED).any() else ():

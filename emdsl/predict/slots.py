@@ -24,14 +24,13 @@ def slots(model: Model, record: Record, rows: Block, columns: Collection[str], n
 
     The table has these `columns` of groups. The labels of any other were made up, and name no group of the fit.
     """
-    has_term, units = bears_on_latents(model, rows), {v.unit for v in (*model.latents, *model.observed_classes)}
+    has_term, units = bears_on_latents(model, rows), {v.unit for v in model.inferred}
     groupings = [grouping for grouping in model.groupings if grouping.plate in units]
     is_seen, count_fitted = is_observed(model, rows), record.bic_n if model.is_series else record.data["rows"]
     is_other_table = is_seen.sum() != count_fitted
     kept, places = {groups["per"]: np.array(groups["digests"]) for groups in record.groups}, Arrays()
     for grouping in groupings:
-        path = (outer for outer in model.groupings if outer.name in (*grouping.plate.holders, grouping.name))
-        group, is_named = rows.per(grouping.name).group, all(set(outer.columns) <= set(columns) for outer in path)
+        group, is_named = rows.per(grouping.name).group, set(model.naming_columns(grouping)) <= set(columns)
         is_empty = np.bincount(group, has_term) == 0
         place = np.zeros(len(is_empty), int) if is_named and grouping.name in kept else np.full(len(is_empty), -1)
         if (is_sought := (place == 0) & (is_empty | is_other_table | (len(groupings) > 1))).any():  # digests take time
@@ -40,7 +39,7 @@ def slots(model: Model, record: Record, rows: Block, columns: Collection[str], n
             why = "not in the fit" if grouping.name in kept else "not kept by this fit"
             notices.append(f"{plural(count, 'group')} of {grouping.name} with no outcome, and {why}, taken as new.")
         places |= {grouping.name: place[group]} if grouping.name in kept else {}
-    notices += _about_empty_series(model, rows)
+    notices += _about_empty_series(model, rows, is_seen)
     may_be_fitted = np.all([is_seen, *(place >= 0 for place in places.values())], 0)
     is_part = may_be_fitted.sum() < count_fitted
     return dict(_recalled(model, rows, places, may_be_fitted & has_term, is_part, notices))
@@ -72,8 +71,8 @@ def _recalled(
 
 def bears_on_latents(model: Model, rows: Block) -> np.ndarray:
     """Marks the rows with an outcome that adds a term and has a hidden cause. A covariate with a law has none."""
-    hidden, marks = {v.array for v in (*model.latents, *model.observed_classes)}, np.zeros(len(rows), bool)
-    for outcome in (outcome for outcome in model.observed if hidden & model.causes(outcome)):
+    hidden, marks = {v.array for v in model.inferred}, np.zeros(len(rows), bool)
+    for outcome in (outcome for outcome in model.observed if hidden & model.with_causes(outcome.parents)):
         marks |= ~np.isnan(np.atleast_2d(rows[outcome.name])).all(0) & (rows.steps(model.series) > outcome.reach)
     return marks
 
@@ -84,9 +83,9 @@ def _about_covariates(model: Model, grouping: str) -> Iterator[str]:
             yield f"a fitted group keeps its {latent.name}, so another value of {listing(names)} does not change that."
 
 
-def _about_empty_series(model: Model, rows: Block) -> Iterator[str]:
+def _about_empty_series(model: Model, rows: Block, is_seen: np.ndarray) -> Iterator[str]:
     states = [latent.name for latent in model.latents if latent.is_chain]
-    if states and (count := int((np.bincount(rows.per(model.series).group, is_observed(model, rows)) == 0).sum())):
+    if states and (count := int((np.bincount(rows.per(model.series).group, is_seen) == 0).sum())):
         yield (
             f"{count:,} series with no outcome began anew, from the first distribution of {listing(states)}. "
             "To continue a series that was fitted, give its rows too."

@@ -56,7 +56,7 @@ def _pictured_class(model: Model) -> Variable | None:
     def is_indirect(latent: Variable) -> bool:
         return all(child.kind == "latent" for child in model.children(latent))
 
-    candidates = (variable for variable in (*model.latents, *model.observed_classes) if not variable.is_once)
+    candidates = (variable for variable in model.inferred if not variable.is_once)
     return min((v for v in candidates if v.states and not v.axis and model.children(v)), key=is_indirect, default=None)
 
 
@@ -131,10 +131,8 @@ class Scene:
         """
         assert variable.law
         formula = _mean_formula(variable) if of_mean else None
-        arrays = {array for array in variable.parents if not formula or holds(formula.body, array)}
-        for other in reversed(self.model.variables):
-            if other.array in arrays and not other.is_in_time:
-                arrays |= other.parents
+        parents = [array for array in variable.parents if not formula or holds(formula.body, array)]
+        arrays = self.model.with_causes(parents, through=lambda parent: not parent.is_in_time)
         arrays -= {ref.array for ref in variable.law.support.high.free_symbols}
         return [other for other in self.model.variables if other.array in arrays and other not in self.model.bounds]
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import sympy
@@ -25,6 +25,7 @@ from emdsl.algebra.indices import (
     total,
     walk,
 )
+from emdsl.algebra.numbers import shared_factors
 from emdsl.algebra.plates import FIRST, LATER, is_place
 from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered
@@ -35,10 +36,6 @@ from emdsl.typeset.formulas.arrangement import minus_signs, reading_order
 from emdsl.typeset.formulas.phrases import Expect, Phrase
 
 MAX_CASES = 12  # of one formula that get a line each
-
-
-def shared_factors(terms: Iterable[Expr]) -> set[Expr]:
-    return set.intersection(*(set(Mul.make_args(term)) for term in terms))
 
 
 def collected(expr: Expr, array: Array) -> Expr:

@@ -12,9 +12,9 @@ from sympy import Add, Expr, Mul, Pow, S
 from emdsl.algebra.functions import Logistic
 from emdsl.algebra.indices import arrays, rebuild, replaced, walk
 from emdsl.algebra.nodes import Groups, Masked, Over, Rows
-from emdsl.algebra.numbers import factors_of
+from emdsl.algebra.numbers import factors_of, shared_factors
 from emdsl.algebra.symbols import Ref, remembered
-from emdsl.typeset.forms import data_first, shared_factors, under_one_mask
+from emdsl.typeset.forms import data_first, under_one_mask
 from emdsl.typeset.formulas.arrangement import minus_signs, reading_order
 
 WORTH_IT = 0.9  # of a sum's letters, which another form must stay below

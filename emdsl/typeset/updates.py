@@ -17,6 +17,7 @@ from emdsl.algebra.calculus import degree, derivative, partial
 from emdsl.algebra.functions import Log, Logistic, Special
 from emdsl.algebra.identities import sign
 from emdsl.algebra.indices import arrays, free, holds, rebuild, refs, rename, replaced, rewrite, scalar_and_matrix, walk
+from emdsl.algebra.numbers import shared_factors
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive import updates
 from emdsl.derive.definitions import Definition, Names, inlined
@@ -100,14 +101,14 @@ def _in_lowest_terms(slope: Expr, target: Ref) -> Expr:
     """Cancels what the sums in a slope share, as 1 - φ² and φ - 1 do. That does not move its zero."""
     outsides, insides = zip(*(_split(term, target) for term in Add.make_args(slope)))
     products = [upright(outside.factor()) for outside in outsides]
-    shared = Mul(*forms.shared_factors(products))
+    shared = Mul(*shared_factors(products))
     return Add(*(product / shared * inside for product, inside in zip(products, insides)))
 
 
 def _without_shared_factors(slope: Expr) -> Expr:
     """Drops the factors that all the terms share, which do not move the slope's zero."""
     terms = Add.make_args(slope)
-    shared = [factor for factor in forms.shared_factors(terms) if not factor.has(nodes.Rows, nodes.Binder, Add)]
+    shared = [factor for factor in shared_factors(terms) if not factor.has(nodes.Rows, nodes.Binder, Add)]
     return Add(*(Mul(*(factor for factor in Mul.make_args(term) if factor not in shared)) for term in terms))
 
 

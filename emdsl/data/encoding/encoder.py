@@ -333,12 +333,10 @@ class Encoder:
         for name, why in needed.items():
             if name in gaps:
                 self._refuse(batch, name, gaps[name] & ~void, f". {why}")
-        for name, has_total in ((v.name, v.has_total) for v in self.model.observed if v.is_composition):
-            if name not in gaps:
-                continue
-            is_skipped = gaps[name].all(0)
+        for variable in (v for v in self.model.observed if v.is_composition and v.name in gaps):
+            name, is_skipped = variable.name, gaps[variable.name].all(0)
             cause = f". The total of {name} is taken as given, so each of its counts is needed. Write 0 for none."
-            cause = cause if has_total else f". A row needs all the shares of {name}, or none."
+            cause = cause if variable.has_total else f". A row needs all the shares of {name}, or none."
             self._refuse(batch, name, gaps[name] & ~is_skipped & ~void, cause)
         for name in self._roles(WEIGHT, SAMPLING):
             self._refuse(batch, name, read[name][None] < 0, " is negative, so it is no weight")

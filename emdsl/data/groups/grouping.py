@@ -152,8 +152,7 @@ def labels_of(model: Model, rows: Block, grouping: Grouping) -> np.ndarray:
     The rows must have been brought together.
     """
     assert rows.labels is not None
-    path = (outer for outer in model.groupings if outer.name in (*grouping.plate.holders, grouping.name))
-    columns = list(dict.fromkeys(model.group_columns.index(name) for outer in path for name in outer.columns))
+    columns = list(map(model.group_columns.index, model.naming_columns(grouping)))
     return np.atleast_2d(rows.labels)[:, rows.per(grouping.name).starts][columns]
 
 

@@ -126,6 +126,11 @@ class Model:
         return tuple(v for v in self.observed if v.levels is not None and not v.axis and self.children(v))
 
     @property
+    def inferred(self) -> tuple[Variable, ...]:
+        """The variables that have a posterior in every prediction: the latents and the observed classes."""
+        return *self.latents, *self.observed_classes
+
+    @property
     def read(self) -> tuple[Variable, ...]:
         """The variables that read columns."""
         return tuple(variable for variable in self.variables if variable.kind != "latent")
@@ -186,6 +191,11 @@ class Model:
     @property
     def group_columns(self) -> list[str]:
         return list(dict.fromkeys(column for v in self.variables if v.grouping for column in v.grouping.columns))
+
+    def naming_columns(self, grouping: Grouping) -> list[str]:
+        """Returns the columns by which a group is known: those of the groups that hold it, and its own."""
+        path = (outer for outer in self.groupings if outer.name in (*grouping.plate.holders, grouping.name))
+        return list(dict.fromkeys(column for outer in path for column in outer.columns))
 
     @property
     def nesting(self) -> Nesting:
@@ -385,9 +395,11 @@ class Model:
     def children(self, parent: Variable) -> tuple[Variable, ...]:
         return tuple(v for v in self.variables if parent.array in v.parents)
 
-    def causes(self, variable: Variable, through: Callable[[Variable], bool] = lambda parent: True) -> set[Array]:
-        """Returns its parents, and those of each cause that the search may pass `through`."""
-        causes = set(variable.parents)
+    def with_causes(
+        self, parents: Collection[Array], through: Callable[[Variable], bool] = lambda parent: True
+    ) -> set[Array]:
+        """Returns these arrays, and the parents of each among them that the search may pass `through`, and so on."""
+        causes = set(parents)
         for other in reversed(self.variables):
             if other.array in causes and through(other):
                 causes |= other.parents
